@@ -1,0 +1,3 @@
+module retry-toolbox
+
+go 1.23
