@@ -2,8 +2,11 @@
 
 GOLANGCI_LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
 ACTIONLINT = go run github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
+CHECKS = .github/checks
+# Two of the SQLite drivers register the name "sqlite3", so one is renamed.
+CHECKS_TEST = GOFLAGS="$$(go env GOFLAGS) -ldflags=-X=github.com/ncruces/go-sqlite3/driver.driverName=ncruces" go test
 
-.PHONY: help copy test lint
+.PHONY: help copy test lint check bench snippets
 
 help:
 	@sed -n 's/^## //p' Makefile
@@ -24,8 +27,25 @@ test:
 	go test ./...
 
 ## make lint    gofmt, go vet, golangci-lint and actionlint
-lint:
+lint: snippets
 	! gofmt -d . 2>&1 | grep .
 	go vet ./...
 	$(GOLANGCI_LINT) run -c .github/golangci.yml
+	cd $(CHECKS) && go vet ./... && $(GOLANGCI_LINT) run -c ../golangci.yml
 	$(ACTIONLINT) .github/workflows/*.yml
+
+## make check   real SQLite drivers, properties, pasting and the docs; needs a C compiler
+check: snippets
+	go test -race ./...
+	cd $(CHECKS) && $(CHECKS_TEST) -count=1 . ./tailored
+
+## make bench   measure the snippets beside the libraries, and redraw the picture
+bench: snippets
+	cd $(CHECKS)/bench && $(CHECKS_TEST) -timeout 30m
+
+# The checks get the snippets as a user does.
+snippets:
+	@rm -rf $(CHECKS)/snippets
+	@for name in retry retry_generic retry_sqlite_delays retry_ctx; do \
+		$(MAKE) copy SNIPPET=$$name TO=$(CHECKS)/snippets PKG=snippets >/dev/null || exit; \
+	done

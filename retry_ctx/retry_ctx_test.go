@@ -86,6 +86,8 @@ func (run retrierRun) wantFailure(t *testing.T, calls int, text string, targets 
 }
 
 // runRetrierCrowd has 1,000 goroutines share one Retrier and fail together.
+// Give it no waits of 0: in Go 1.26, synctest timers that fire on several
+// threads at once can crash the race detector.
 func runRetrierCrowd(ctx context.Context, r Retrier, errs ...error) []retrierRun {
 	runs := make([]retrierRun, 1000)
 	var wg sync.WaitGroup
@@ -138,7 +140,6 @@ func TestRetrierChoosesAWait(t *testing.T) {
 		entry, deadline, hint, low, high time.Duration
 	}{
 		{"the entry and up to as much again", s, 0, 0, s, 2 * s},
-		{"a negative entry is 0", -s, 0, -s, 0, 0},
 		{"a far deadline changes nothing", s, h, 0, s, 2 * s},
 		{"jitter takes half of what would remain", s, 2 * s, 0, s, 1500 * ms},
 		{"a shortened wait is still spread", s, 300 * ms, 0, 150 * ms, 225 * ms},
@@ -157,6 +158,14 @@ func TestRetrierChoosesAWait(t *testing.T) {
 				wantRetrierSpread(t, runs, 0, c.low, c.high)
 			})
 		})
+	}
+}
+
+func TestRetrierTakesANegativeDelayAsZero(t *testing.T) {
+	var planned []time.Duration
+	r := Retrier{Delays: []time.Duration{-time.Second}, OnError: func(_ int, _ error, wait time.Duration) { planned = append(planned, wait) }}
+	if run := runRetrier(t.Context(), r, retrierReturns(errRetrier503, nil)); run.err != nil || !slices.Equal(planned, []time.Duration{0}) {
+		t.Errorf("got %v after waits of %v, want nil after one of 0", run.err, planned)
 	}
 }
 

@@ -35,4 +35,4 @@ jobs:
         with:
           go-version: stable
           cache: false
-      - run: make test lint
+      - run: make test lint check

@@ -1,0 +1,115 @@
+package checks
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestCopyChangesOnlyThePackageLine(t *testing.T) {
+	for _, c := range []struct {
+		name, folder string
+		files        map[string]string
+		pkg, want    string
+	}{
+		{"a new folder", "new/billing", nil, "", "billing"},
+		{"a trailing slash", "billing/", nil, "", "billing"},
+		{"PKG", "go-billing", nil, "billing", "billing"},
+		{"spaces and quotes", "it's \"a\" $(x) `y` $z;/billing", map[string]string{"a.go": "package pay"}, "", "pay"},
+		{"a _test package", "v2", map[string]string{"a_test.go": "package pay_test", "b.go": "package pay"}, "", "pay"},
+		{"only a _test package", "v2", map[string]string{"a_test.go": "package pay_test"}, "", "pay"},
+		{"an ignored main", "v2", map[string]string{"a.go": "//go:build ignore\n\npackage main", "b.go": "package pay"}, "", "pay"},
+		{"only an ignored main", "billing", map[string]string{"a.go": "//go:build ignore\n\npackage main"}, "", "billing"},
+		{"CRLF and a BOM", "v2", map[string]string{"a.go": "\ufeff/*\r\npackage no\r\n*/\r\npackage pay\r\n"}, "pay", "pay"},
+		{"a go.mod that wants the network", "v2", map[string]string{
+			"go.mod": "module m\ngo 1.999\nrequire example.com/x v1.0.0\n", "a.go": "package pay\nimport _ \"example.com/x\"",
+		}, "", "pay"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			dir := t.TempDir() + "/" + c.folder
+			for name, text := range c.files {
+				write(t, dir, name, text)
+			}
+			out := run(t, root, "make", "copy", "SNIPPET=retry", "TO="+dir, "PKG="+c.pkg)
+			for _, file := range []string{"retry.go", "retry_test.go"} {
+				want := strings.Replace(read(t, root, "retry", file), "\npackage main\n", "\npackage "+c.want+"\n", 1)
+				if read(t, dir, file) != want || !strings.Contains(out, "wrote "+filepath.Join(dir, file)) {
+					t.Errorf("%s is not the snippet in package %s, or was not reported:\n%s", file, c.want, out)
+				}
+			}
+		})
+	}
+}
+
+func TestCopyUnderstandsATilde(t *testing.T) {
+	home := t.TempDir()
+	run(t, root, "env", "HOME="+home, "make", "copy", "SNIPPET=retry", "TO=~/my code/billing")
+	if !strings.Contains(read(t, home, "my code/billing/retry.go"), "\npackage billing\n") {
+		t.Error("the copy is not in package billing")
+	}
+}
+
+func TestCopySaysWhatToTypeAndWritesNothing(t *testing.T) {
+	const four = "retry, retry_generic, retry_sqlite_delays, retry_ctx"
+	for _, c := range []struct {
+		arg   string // overrides one of the good arguments
+		files map[string]string
+		want  string
+	}{
+		{"SNIPPET=", nil, four},
+		{"SNIPPET=../retry", nil, four},
+		{"TO=", nil, "TO=path/to/package"},
+		{"TO=go.mod", nil, "not a folder"},
+		{"TO=~someone/billing", nil, "full path"},
+		{"PKG=", nil, `"go-billing" cannot name a Go package: give a name, as in PKG=billing`},
+		{"PKG=func", nil, "PKG=billing"},
+		{"PKG=2fa", nil, "PKG=billing"},
+		{"PKG=a/;p", nil, "PKG=billing"},
+		{"PKG=other", map[string]string{"a.go": "package pay"}, "leave PKG out"},
+		{"PKG=", map[string]string{"a.go": "package a", "b.go": "package b"}, "found packages a (a.go) and b (b.go)"},
+		{"PKG=", map[string]string{"retry.go": "package pay"}, "retry.go exists"},
+		{"PKG=", map[string]string{"retry_test.go": "package pay"}, "retry_test.go exists"},
+	} {
+		dir := filepath.Join(t.TempDir(), "go-billing")
+		for name, text := range c.files {
+			write(t, dir, name, text)
+		}
+		out, err := try(root, "make", "copy", "SNIPPET=retry", "TO="+dir, c.arg)
+		if entries, _ := os.ReadDir(dir); err == nil || !strings.Contains(out, c.want) || len(entries) != len(c.files) {
+			t.Errorf("%s: want a failure with %q and no new file; got %v, %v:\n%s", c.arg, c.want, err, entries, out)
+		}
+		for name, text := range c.files {
+			if read(t, dir, name) != text {
+				t.Errorf("%s was overwritten", name)
+			}
+		}
+	}
+}
+
+// paste returns a module whose one package holds all four snippets, the download
+// recipe and their tests.
+func paste(t *testing.T, goVersion string) (dir string) {
+	dir = filepath.Join(t.TempDir(), "billing")
+	write(t, dir, "go.mod", "module example.com/billing\n\ngo "+goVersion+"\n")
+	for _, name := range names {
+		run(t, root, "make", "copy", "SNIPPET="+name, "TO="+dir)
+	}
+	for _, file := range []string{"download.go", "download_test.go"} {
+		write(t, dir, file, strings.Replace(read(t, root, "retry_ctx", file), "\npackage main\n", "\npackage billing\n", 1))
+	}
+	return dir
+}
+
+func TestAllFourPassInOnePackage(t *testing.T) {
+	current := strings.TrimSpace(run(t, ".", "go", "list", "-f", `{{range context.ReleaseTags}}{{.}} {{end}}`))
+	current = current[strings.LastIndex(current, "go")+2:]
+	for _, version := range []string{"1.23", current} {
+		dir := paste(t, version)
+		run(t, dir, "go", "vet")
+		// Passing tests print nothing, so this is all of the output.
+		if out := run(t, dir, "go", "test"); !strings.HasPrefix(out, "PASS\nok") {
+			t.Errorf("go %s:\n%s", version, out)
+		}
+	}
+}
