@@ -114,15 +114,22 @@ func (r Retrier) Do(ctx context.Context, f func(context.Context) error) error {
 	return nil
 }
 
-// retry takes over from Do once the first call has failed with err.
-func (r Retrier) retry(ctx context.Context, call func(context.Context) error, err error) error {
-	// One timer serves every wait, and does not fire until it is Reset.
+// retry takes over from Do once the first call has failed with err. It works on
+// Do's own copy of the Retrier, by pointer, which keeps a waiting stack small.
+func (r *Retrier) retry(ctx context.Context, call func(context.Context) error, err error) error {
+	// The timer and the target for errors.As are made once, to keep the loop
+	// from allocating. The timer does not fire until it is Reset.
 	timer := time.NewTimer(math.MaxInt64)
 	defer timer.Stop()
-	before := err
+	var mark *retryAfterError
 
+	before := err
 	for attempt := 1; err != nil; attempt++ {
-		wait, stop := r.plan(ctx, attempt, err, before)
+		var asked time.Duration
+		if errors.As(err, &mark) {
+			asked = mark.wait
+		}
+		wait, stop := r.plan(ctx, attempt, err, before, asked)
 		if r.OnError != nil {
 			r.OnError(attempt, err, wait)
 		}
@@ -147,7 +154,8 @@ func (r Retrier) retry(ctx context.Context, call func(context.Context) error, er
 
 // plan decides what follows a call that failed with err: a wait, or the error
 // to stop with. before is the previous call's error, or err if there was none.
-func (r Retrier) plan(ctx context.Context, attempt int, err, before error) (wait time.Duration, stop error) {
+// asked is the wait that err asks for through RetryAfter, or 0.
+func (r *Retrier) plan(ctx context.Context, attempt int, err, before error, asked time.Duration) (wait time.Duration, stop error) {
 	entry, entries := r.delay(attempt)
 	switch {
 	case ctx.Err() != nil:
@@ -175,9 +183,8 @@ func (r Retrier) plan(ctx context.Context, attempt int, err, before error) (wait
 	// A RetryAfter can only lengthen the wait, so "Retry-After: 0" cannot make
 	// the loop spin. One that cannot be sat out is reported now, and not as a
 	// deadline: the context is still good for the caller's other work.
-	var asked *retryAfterError
-	if errors.As(err, &asked) && asked.wait > wait {
-		wait, jitter = asked.wait, asked.wait/4
+	if asked > wait {
+		wait, jitter = asked, asked/4
 		if (hasDeadline && wait >= left) || (wait > maxRetryAfter && r.MaxAttempts != math.MaxInt) {
 			return 0, fmt.Errorf("%w: asked to wait %v, which is too long: %w", ErrRetriesExhausted, wait, err)
 		}
@@ -192,7 +199,7 @@ func (r Retrier) plan(ctx context.Context, attempt int, err, before error) (wait
 }
 
 // delay returns the table's entry for an attempt, and the table's length.
-func (r Retrier) delay(attempt int) (entry time.Duration, entries int) {
+func (r *Retrier) delay(attempt int) (entry time.Duration, entries int) {
 	if n := len(r.Delays); n > 0 {
 		return max(r.Delays[min(attempt, n)-1], 0), n
 	}

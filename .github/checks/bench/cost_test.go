@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"math"
 	"testing"
@@ -25,6 +26,14 @@ var (
 	value        = func() (int, error) { return 1, nil }
 	valueWithCtx = func(context.Context) (int, error) { return 1, nil }
 )
+
+// floor is the least that a retry can do, if it makes no call on an ended context.
+func floor(ctx context.Context, f func(context.Context) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return f(ctx)
+}
 
 // perCall returns the nanoseconds that f takes, over about 5 ms.
 //
@@ -53,7 +62,7 @@ func TestFirstCallSucceeds(t *testing.T) {
 		call func()
 	}{
 		{"a direct call", false, func() { _ = withCtx(ctx) }},
-		{"`ctx.Err()`, then a direct call", false, func() { _ = ctx.Err(); _ = withCtx(ctx) }},
+		{"a function that only asks `ctx.Err()` and calls", false, func() { _ = floor(ctx, withCtx) }},
 		{"`Retry`", false, func() { _ = snippets.Retry("job", plain) }},
 		{"`RetryValue`", false, func() { _, _ = snippets.RetryValue(ctx, "job", nil, valueWithCtx) }},
 		{"`RetryBusy`", false, func() { _ = snippets.RetryBusy(ctx, time.Second, snippets.IsSQLiteBusy, withCtx) }},
@@ -86,7 +95,8 @@ func TestFirstCallSucceeds(t *testing.T) {
 }
 
 func TestFiveFailuresThenSuccess(t *testing.T) {
-	slog.SetDefault(slog.New(slog.DiscardHandler))
+	// The log lines are written in full, but to nowhere.
+	slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
 	calls := 0
 	fail := func(err error) error {
 		if calls++; calls%6 != 0 {
@@ -94,30 +104,49 @@ func TestFiveFailuresThenSuccess(t *testing.T) {
 		}
 		return nil
 	}
-	table("Five failures, then success", "", "Allocations")
-	synctest.Test(t, func(t *testing.T) {
-		ctx := t.Context()
-		report := func(name string, retry func() error) {
-			fmt.Printf("| %s | %.0f |\n", name, testing.AllocsPerRun(1000, func() {
-				if err := retry(); err != nil {
-					t.Fatal(name, err)
-				}
-			}))
+	table("Five failures, then success", "", "Allocations", "µs, less the waits")
+	report := func(name string, build func(context.Context) func() error) {
+		const runs = 2000
+		var allocs float64
+		var times []float64
+		for range 9 {
+			start := time.Now()
+			synctest.Test(t, func(t *testing.T) {
+				retry := build(t.Context())
+				allocs = testing.AllocsPerRun(runs, func() {
+					if err := retry(); err != nil {
+						t.Fatal(name, err)
+					}
+				})
+			})
+			times = append(times, time.Since(start).Seconds()*1e6/runs)
 		}
-		for _, c := range contenders {
-			report(c.name, c.build(ctx, defaults, func() error { return fail(errDown) }))
-		}
-		fibonacci, premade := sethvargo.NewFibonacci(100*time.Millisecond), sethvargo.RetryableError(errDown)
-		report("sethvargo, with one error marked in advance", func() error {
+		fmt.Printf("| %s | %.0f | %.1f |\n", name, allocs, quantile(times, 0.5))
+	}
+	for _, c := range contenders {
+		report(c.name, func(ctx context.Context) func() error {
+			return c.build(ctx, defaults, func() error { return fail(errDown) })
+		})
+	}
+	fibonacci, premade := sethvargo.NewFibonacci(100*time.Millisecond), sethvargo.RetryableError(errDown)
+	for _, c := range []struct {
+		name  string
+		retry func(context.Context) error
+	}{
+		{"sethvargo, with one error marked in advance", func(ctx context.Context) error {
 			return sethvargo.Do(ctx, fibonacci, func(context.Context) error { return fail(premade) })
-		})
-		report("`RetryBusy`", func() error {
+		}},
+		{"`RetryBusy`", func(ctx context.Context) error {
 			return snippets.RetryBusy(ctx, time.Second, func(error) bool { return true }, func(context.Context) error { return fail(errDown) })
-		})
-		report("`RetryValue`, which logs", func() error {
+		}},
+		{"`RetryValue`, which logs", func(ctx context.Context) error {
 			_, err := snippets.RetryValue(ctx, "job", nil, func(context.Context) (int, error) { return 1, fail(errDown) })
 			return err
-		})
-		report("`Retry`, which logs", func() error { return snippets.Retry("job", func() error { return fail(errDown) }) })
-	})
+		}},
+		{"`Retry`, which logs", func(context.Context) error {
+			return snippets.Retry("job", func() error { return fail(errDown) })
+		}},
+	} {
+		report(c.name, func(ctx context.Context) func() error { return func() error { return c.retry(ctx) } })
+	}
 }
