@@ -86,16 +86,19 @@ func (e *RetryLimitError) Unwrap() error { return e.Err }
 
 // logRetry reports one failure, in as much detail as it deserves.
 func logRetry(name string, attempt int, wait time.Duration, err error) {
-	log := slog.With("name", name, "attempt", attempt, "wait", wait, "error", hideRetryQueries(err.Error()))
+	text := hideRetryQueries(err.Error())
 
-	// A timeout is routine, and its text says it all. Anything else may be a
-	// bug that no retry will cure, so it also gets its type and its %+v form,
-	// which holds the stack for errors that carry one.
+	// A timeout is routine, and its text says it all.
 	var timeout interface{ Timeout() bool }
-	if !errors.As(err, &timeout) || !timeout.Timeout() {
-		log = log.With("type", fmt.Sprintf("%T", err), "detail", hideRetryQueries(fmt.Sprintf("%+v", err)))
+	if errors.As(err, &timeout) && timeout.Timeout() {
+		slog.Warn("retrying", "name", name, "attempt", attempt, "wait", wait, "error", text)
+		return
 	}
-	log.Warn("retrying")
+
+	// Anything else may be a bug that no retry will cure, so it also gets its
+	// type and its %+v form, which holds the stack for errors that carry one.
+	slog.Warn("retrying", "name", name, "attempt", attempt, "wait", wait, "error", text,
+		"type", fmt.Sprintf("%T", err), "detail", hideRetryQueries(fmt.Sprintf("%+v", err)))
 }
 
 // retryURLQuery matches a URL's query string. Inside quotes it runs to the

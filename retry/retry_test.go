@@ -155,7 +155,7 @@ func TestRetryLogsDetailExceptForTimeouts(t *testing.T) {
 		err  error
 		want string // how the line ends
 	}{
-		{fmt.Errorf("read: %w", os.ErrDeadlineExceeded), `error="read: i/o timeout"`},
+		{fmt.Errorf("read: %w", os.ErrDeadlineExceeded), `name=job attempt=1 wait=` + (wantRetryWaits[0] * wantRetryUnit).String() + ` error="read: i/o timeout"`},
 		{retryStackError{"boom", "job.go:7"}, `.retryStackError detail="boom at job.go:7"`},
 		// This one has a Timeout method, which says no.
 		{&fs.PathError{Op: "open", Path: "a", Err: fs.ErrClosed}, `type=*fs.PathError detail="open a: file already closed"`},
@@ -172,6 +172,7 @@ func TestRetryKeepsQueryStringsOutOfTheLog(t *testing.T) {
 		refused("https://host/stats?key=SECRET"),
 		refused(`https://host/stats?q=a "b" c&key=SECRET`),
 		refused("host/stats?SECRET"),
+		fmt.Errorf("%w: %w", os.ErrDeadlineExceeded, refused("https://host/stats?key=SECRET")),
 		fmt.Errorf("load: %w", refused("https://host/stats?key=SECRET")),
 		errors.Join(refused("https://a/?key=SECRET"), refused("https://host/stats?key=SECRET")),
 		errors.New("GET https://host/stats?key=SECRET: refused"),

@@ -278,6 +278,8 @@ func (d *retryTxFakeDB) step(name string) error {
 func (d *retryTxFakeDB) Connect(context.Context) (driver.Conn, error) { return d, d.step("open") }
 func (d *retryTxFakeDB) Driver() driver.Driver                        { return nil }
 func (d *retryTxFakeDB) Close() error                                 { return nil }
+func (d *retryTxFakeDB) ResetSession(context.Context) error           { return nil }
+func (d *retryTxFakeDB) IsValid() bool                                { return true }
 func (d *retryTxFakeDB) Rollback() error                              { return d.step("ROLLBACK") }
 
 func (d *retryTxFakeDB) Commit() error {
@@ -365,7 +367,7 @@ func TestRetryTxGivesUpAtItsTimeout(t *testing.T) {
 
 func TestRetryTxCommitsNothingAfterACancel(t *testing.T) {
 	// database/sql rolls back on a goroutine of its own, before or after Commit is called.
-	for _, settle := range []func(){synctest.Wait, func() {}} {
+	for _, settle := range slices.Repeat([]func(){synctest.Wait, func() {}}, 10) {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			db := new(retryTxFakeDB).open(t, "open BEGIN ROLLBACK")

@@ -3,7 +3,9 @@ package bench
 import (
 	"fmt"
 	"image/color"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
+	"gonum.org/v1/plot/vg/vgsvg"
 )
 
 // These read on both a white and a near-black page, so the picture needs no background.
@@ -50,7 +53,7 @@ func TestPicture(t *testing.T) {
 	const deadline = 20 * time.Second
 	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
 	p := plot.New()
-	p.BackgroundColor = color.Transparent
+	p.BackgroundColor = nil
 	p.Title.Text = fmt.Sprintf("Each dot is a call to a service that is down, under a deadline of %.0f s", deadline.Seconds())
 	p.Title.Padding = 8
 	p.Title.TextStyle.Color = ink
@@ -72,7 +75,7 @@ func TestPicture(t *testing.T) {
 		}
 		dots.GlyphStyle = draw.GlyphStyle{Color: row.color, Radius: 3.5, Shape: draw.CircleGlyph{}}
 		p.Add(dots)
-		labels = append(labels, row.label+"  ")
+		labels = append(labels, row.label)
 	}
 	p.NominalY(labels...)
 	p.X.Max, p.Y.Min, p.Y.Max = deadline.Seconds(), -0.5, 2.4
@@ -80,7 +83,17 @@ func TestPicture(t *testing.T) {
 		axis.Color, axis.Tick.Color, axis.Tick.Label.Color, axis.Label.TextStyle.Color = ink, ink, ink, ink
 		axis.Tick.Label.Font.Size = 12
 	}
-	if err := p.Save(8*vg.Inch, 2*vg.Inch, "../attempts.svg"); err != nil {
+	p.Y.Padding = 12
+
+	// A reader may not have the font, so leave a margin and name some others.
+	canvas := vgsvg.New(8*vg.Inch, 2.2*vg.Inch)
+	p.Draw(draw.Crop(draw.New(canvas), 12, -12, 6, -6))
+	var svg strings.Builder
+	if _, err := canvas.WriteTo(&svg); err != nil {
+		t.Fatal(err)
+	}
+	text := strings.ReplaceAll(svg.String(), "Liberation Sans", "Liberation Sans,Arial,sans-serif")
+	if err := os.WriteFile("../attempts.svg", []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	fmt.Println("\nDrew attempts.svg.")
