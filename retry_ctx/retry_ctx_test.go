@@ -163,9 +163,11 @@ func TestRetrierChoosesAWait(t *testing.T) {
 
 func TestRetrierTakesANegativeDelayAsZero(t *testing.T) {
 	var planned []time.Duration
-	r := Retrier{Delays: []time.Duration{-time.Second}, OnError: func(_ int, _ error, wait time.Duration) { planned = append(planned, wait) }}
-	if run := runRetrier(t.Context(), r, retrierReturns(errRetrier503, nil)); run.err != nil || !slices.Equal(planned, []time.Duration{0}) {
-		t.Errorf("got %v after waits of %v, want nil after one of 0", run.err, planned)
+	r := Retrier{Delays: []time.Duration{-time.Second}, MaxAttempts: 50}
+	r.OnError = func(_ int, _ error, wait time.Duration) { planned = append(planned, wait) }
+	runRetrier(t.Context(), r, retrierReturns(errRetrier503, RetryAfter(errRetrier503, -time.Second)))
+	if !slices.Equal(planned, make([]time.Duration, 50)) {
+		t.Errorf("planned waits of %v, want 50 of 0", planned)
 	}
 }
 

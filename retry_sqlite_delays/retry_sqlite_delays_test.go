@@ -390,6 +390,16 @@ func TestRetryTxRollsBackAFailedCommitEvenAfterACancel(t *testing.T) {
 	})
 }
 
+func TestRetryTxKeepsACommitThatACancelCameTooLateFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		fake := &retryTxFakeDB{onCommit: cancel}
+		if err := RetryTx(ctx, fake.open(t, "open BEGIN COMMIT"), nil, func(*sql.Tx) error { return nil }); err != nil {
+			t.Errorf("got %v, want nil", err)
+		}
+	})
+}
+
 func TestRetryTxRollsBackAndLetsAPanicThrough(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		defer func() {
