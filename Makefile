@@ -12,7 +12,7 @@ help:
 	@sed -n 's/^## //p' Makefile
 
 ## make copy SNIPPET=retry_ctx TO=path/to/package [PKG=name]
-##              copy a snippet and its test into your package
+##              copy a snippet and its test; a relative TO starts from this folder
 # The values reach the script as typed, through the environment: neither make
 # nor the shell gets to read a $ or a quote in a path.
 override SNIPPET := $(value SNIPPET)

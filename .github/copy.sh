@@ -24,13 +24,25 @@ case $TO in
 *) dir=$PWD/$TO ;;
 esac
 
-# The go tool knows which files count. With modules off it needs no go.mod, no
-# network and no other toolchain; with cgo on it sees files that import "C".
+# The go tool knows which files count. With modules off and -find it needs no
+# go.mod, imports or network; with cgo on it sees files that import "C".
+package_of() (
+	cd "$dir"
+	GO111MODULE=off GOTOOLCHAIN=local GOFLAGS=-find CGO_ENABLED=1 \
+		go list -e -f '{{.Name}}{{if .InvalidGoFiles}}: {{.Error}}{{end}}' "$1"
+)
+
 found=
 if [ -d "$dir" ]; then
 	dir=$(cd "$dir" && pwd)
-	found=$(cd "$dir" && GO111MODULE=off GOTOOLCHAIN=local GOFLAGS=-find CGO_ENABLED=1 \
-		go list -e -f '{{.Name}}{{if .InvalidGoFiles}}: {{.Error}}{{end}}' .)
+	found=$(package_of .)
+	# If every file is for another system or build tag, ask of each by name.
+	for file in "$dir"/*.go; do
+		if [ -z "$found" ] && [ -f "$file" ]; then
+			found=$(package_of "./${file##*/}")
+			[ "$found" != main ] || found= # a generator, most likely
+		fi
+	done
 elif [ -e "$dir" ]; then
 	die "$dir is not a folder: set TO to your package's folder"
 fi

@@ -1,8 +1,6 @@
 # The snippets will meet their hosts' linters, so they face the common ones here,
 # with none of the usual exclusions.
 version: "2"
-run:
-  relative-path-mode: wd
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
   enable:
@@ -15,6 +13,14 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
+  exclusions:
+    rules:
+      # The checks run commands, read files and seed random numbers by design.
+      - path: ^checks/
+        text: ^G(204|304|404)
+      # A snippet leaves the package comment to its host.
+      - path: ^checks/snippets/
+        text: ^package-comments
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

@@ -101,9 +101,10 @@ func logRetry(name string, attempt int, wait time.Duration, err error) {
 		"type", fmt.Sprintf("%T", err), "detail", hideRetryQueries(fmt.Sprintf("%+v", err)))
 }
 
-// retryURLQuery matches a URL's query string. Inside quotes it runs to the
-// closing quote, because a query may hold spaces; outside, to the next space.
-var retryURLQuery = regexp.MustCompile(`("[^\s"?]*)\?(?:\\.|[^"\\])+|\?[^\s",)]\S*`)
+// retryURLQuery matches a query string. In a quoted URL, which may hold spaces,
+// it runs to the closing quote. Elsewhere it runs to the next space, and spares
+// the placeholders in SQL's (?,?).
+var retryURLQuery = regexp.MustCompile(`("[^\s"?]*|" *\w+://[^"?]*)\?(?:\\.|[^"\\])+|\?[^\s",)]\S*`)
 
 // hideRetryQueries keeps API keys out of the log. They travel in query strings,
 // and net/http puts the whole URL in its errors. It works on the text, as

@@ -172,6 +172,7 @@ func TestRetryKeepsQueryStringsOutOfTheLog(t *testing.T) {
 		refused("https://host/stats?key=SECRET"),
 		refused(`https://host/stats?q=a "b" c&key=SECRET`),
 		refused("host/stats?SECRET"),
+		refused(" https://a b/host/stats?q=a b&key=SECRET"),
 		fmt.Errorf("%w: %w", os.ErrDeadlineExceeded, refused("https://host/stats?key=SECRET")),
 		fmt.Errorf("load: %w", refused("https://host/stats?key=SECRET")),
 		errors.Join(refused("https://a/?key=SECRET"), refused("https://host/stats?key=SECRET")),

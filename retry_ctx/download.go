@@ -24,7 +24,6 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
-	"strings"
 	"time"
 )
 
@@ -94,17 +93,19 @@ func downloadOnce(ctx context.Context, client *http.Client, url string, maxBytes
 // readDownload runs inside the attempt, so that a drop halfway is retried too,
 // and has a buffer of its own, so that no part of the body arrives twice.
 func readDownload(resp *http.Response, maxBytes int64, watchdog *time.Timer) ([]byte, error) {
+	tooLarge := NoRetry(fmt.Errorf("%w: the limit is %d bytes", ErrDownloadTooLarge, maxBytes))
+	if resp.ContentLength > maxBytes {
+		return nil, tooLarge
+	}
 	var body bytes.Buffer
 	chunk := make([]byte, 32<<10)
-
-	// Content-Length gives a large body away early. A chunked or compressed
-	// body has none, so the bytes are counted as well.
-	for resp.ContentLength <= maxBytes {
+	for {
 		watchdog.Reset(downloadStall)
 		n, err := resp.Body.Read(chunk)
 		body.Write(chunk[:n])
+		// A chunked or compressed body has no Content-Length, so count as well.
 		if int64(body.Len()) > maxBytes {
-			break
+			return nil, tooLarge
 		}
 		if err == io.EOF {
 			return body.Bytes(), nil
@@ -113,24 +114,27 @@ func readDownload(resp *http.Response, maxBytes int64, watchdog *time.Timer) ([]
 			return nil, fmt.Errorf("after %d bytes of the body: %w", body.Len(), err)
 		}
 	}
-	return nil, NoRetry(fmt.Errorf("%w: the limit is %d bytes", ErrDownloadTooLarge, maxBytes))
 }
 
 // isHopelessDownload reports whether a request failed for a reason that waiting
-// will not change. The ways for a network to fail are too many to list, so this
-// lists the others. A name that does not resolve is not among them: that is
-// also what a machine sees while it is offline, or before a service has started.
+// will not change. A network has too many ways to fail to list them, so whatever
+// is not named here is retried. That includes a name that does not resolve, which
+// is also what a machine sees while offline, or before a service has started.
 func isHopelessDownload(err error) bool {
 	var badCertificate *tls.CertificateVerificationError
 	var badAddress *net.AddrError
 	return errors.As(err, &badCertificate) || errors.As(err, &badAddress) ||
-		errors.Is(err, http.ErrSchemeMismatch) ||
-		strings.Contains(err.Error(), "unsupported protocol scheme") // after a redirect; it has no type
+		errors.Is(err, http.ErrSchemeMismatch) || hopelessDownloadText.MatchString(err.Error())
 }
 
-// downloadStatusError returns nil for a 2xx, and otherwise an error marked for the Retrier.
+// These have no error type: three ways for a redirect to be bad, and a server
+// that refuses our certificate.
+var hopelessDownloadText = regexp.MustCompile(
+	`unsupported protocol scheme|no Host in request URL|failed to parse Location|remote error: tls: .*certificate`)
+
+// downloadStatusError returns nil for a success, and otherwise an error marked for the Retrier.
 func downloadStatusError(resp *http.Response) error {
-	if resp.StatusCode/100 == 2 {
+	if resp.StatusCode/100 == 2 && resp.StatusCode != http.StatusPartialContent {
 		return nil
 	}
 	// Not resp.Status: the server writes that, and could put anything in a log.
@@ -165,15 +169,15 @@ func parseRetryAfter(header http.Header) time.Duration {
 	return time.Until(date)
 }
 
-// A downloadError hides the quoted parts of an error's text. net/http quotes
-// whatever it repeats: the URL, the piece of one that did not parse, a bad
-// Location header. Any of those may hold an API key or a password.
+// A downloadError hides URLs in an error's text, and all that is in quotes.
+// net/http quotes whatever it repeats: the URL, the piece of one that did not
+// parse, a bad Location header. Any of those may hold an API key or a password.
 type downloadError struct{ err error }
 
-var downloadQuoted = regexp.MustCompile(`"(?:\\.|[^"\\])*"`)
+var downloadSecrets = regexp.MustCompile(`"(?:\\.|[^"\\])*"|\w+://\S+`)
 
 func (e *downloadError) Error() string {
-	return downloadQuoted.ReplaceAllString(e.err.Error(), `"..."`)
+	return downloadSecrets.ReplaceAllString(e.err.Error(), `"..."`)
 }
 
 func (e *downloadError) Unwrap() error { return e.err }

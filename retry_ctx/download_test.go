@@ -9,6 +9,7 @@ package main
 import (
 	"compress/gzip"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -95,7 +96,7 @@ func TestDownloadRetriesOnlyStatusesThatMayPass(t *testing.T) {
 	for _, status := range []int{408, 429, 500, 502, 503, 504} {
 		downloadFrom(t, 2, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }).wantBody(t, 2)
 	}
-	for _, status := range []int{304, 400, 401, 404, 501} {
+	for _, status := range []int{206, 304, 400, 401, 404, 501} {
 		run := downloadFrom(t, 1, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })
 		run.wantError(t, 1, ErrNotRetryable, fmt.Sprint(status, " ", http.StatusText(status)))
 	}
@@ -121,10 +122,6 @@ func TestDownloadRetriesABrokenConnection(t *testing.T) {
 		"dropped short of Content-Length": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Length", "9")
 			sendHalfADownload(w)
-		},
-		"sent to a Location that does not parse": func(w http.ResponseWriter, r *http.Request) {
-			w.Header().Set("Location", "/%zz?"+r.URL.RawQuery)
-			w.WriteHeader(http.StatusFound)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -211,6 +208,12 @@ func TestDownloadDoesNotRetryBadTLS(t *testing.T) {
 	defer server.Close()
 	runDownload(t, http.DefaultClient, server.URL+"/?key=SECRET").wantError(t, 1, ErrNotRetryable, "certificate")
 
+	// On a real socket, this alert races with the connection's closing.
+	refusing := &http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return nil, &net.OpError{Op: "remote error", Err: tls.AlertError(116)}
+	}}}
+	runDownload(t, refusing, server.URL).wantError(t, 1, ErrNotRetryable, "certificate required")
+
 	client, url := serveDownload(t, 0, nil)
 	runDownload(t, client, strings.Replace(url, "http", "https", 1)).wantError(t, 1, ErrNotRetryable, "HTTP response to HTTPS client")
 }
@@ -220,6 +223,12 @@ func TestDownloadFollowsRedirectsAndDoesNotRetryBadOnes(t *testing.T) {
 	downloadFrom(t, 2, to("/?key=SECRET")).wantBody(t, 0)
 	downloadFrom(t, 99, to("/?key=SECRET")).wantError(t, 1, ErrNotRetryable, "10 redirects")
 	downloadFrom(t, 1, to("ftp://localhost/?key=SECRET")).wantError(t, 1, ErrNotRetryable, "unsupported protocol")
+	downloadFrom(t, 1, to("http:///?key=SECRET")).wantError(t, 1, ErrNotRetryable, "no Host")
+	downloadFrom(t, 1, to("/%zz?key=SECRET")).wantError(t, 1, ErrNotRetryable, "parse Location")
+
+	client, url := serveDownload(t, 1, to("/?key=SECRET"))
+	client.CheckRedirect = func(r *http.Request, _ []*http.Request) error { return fmt.Errorf("will not go to %s", r.URL) }
+	runDownload(t, client, url).wantError(t, 1, ErrNotRetryable, "will not go to")
 }
 
 func TestDownloadRefusesABodyOverTheLimit(t *testing.T) {

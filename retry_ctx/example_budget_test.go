@@ -31,7 +31,7 @@ func (b *retryBudget) do(ctx context.Context, r Retrier, f func(context.Context)
 	b.add(-1)
 	return r.Do(ctx, func(ctx context.Context) error {
 		err := f(ctx)
-		if err == nil || errors.Is(err, ErrNotRetryable) || b.add(10) {
+		if err == nil || ctx.Err() != nil || errors.Is(err, ErrNotRetryable) || b.add(10) {
 			return err
 		}
 		return NoRetry(fmt.Errorf("retry budget spent: %w", err))

@@ -17,7 +17,7 @@ func ExampleRetrier_fromTrytryagain() {
 	}
 	failure := errors.New("it broke")
 	err := r.Do(context.Background(), func(context.Context) error {
-		return failure // return err, true
+		return failure // was "return err, true"
 	})
 	// ErrNotSuccessful, and WithPassThroughErrorHandler, which is always on.
 	fmt.Println(errors.Is(err, ErrRetriesExhausted), errors.Is(err, failure))
@@ -44,7 +44,7 @@ func ExampleRetryAfter_fromTrytryagain() {
 
 // Stopping early, and ignoring the context.
 func ExampleNoRetry_fromTrytryagain() {
-	reject := func(context.Context) error { return NoRetry(errors.New("400")) } // return err, false
+	reject := func(context.Context) error { return NoRetry(errors.New("400")) } // was "return err, false"
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 

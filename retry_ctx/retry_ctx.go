@@ -57,8 +57,8 @@ var ErrRetriesExhausted = errors.New("retries exhausted")
 // A Retrier says how to retry. Its zero value is ready to use. Do changes
 // nothing in it, so one Retrier serves any number of goroutines.
 type Retrier struct {
-	// Delays is the wait after each failed call, before jitter.
-	// Empty means the table above.
+	// Delays is the wait after each failed call; empty means the table above.
+	// Do shortens a wait as ctx's deadline nears, and adds a random 0 to 100%.
 	Delays []time.Duration
 
 	// MaxAttempts is the number of calls in all. 0 means one more than there
@@ -67,8 +67,9 @@ type Retrier struct {
 	MaxAttempts int
 
 	// AttemptTimeout, if positive, is a deadline on the context of each call.
-	// A call that fails on it is retried. That context ends when f returns, so
-	// read and close an HTTP response's body inside f.
+	// A call that fails on it is retried. f must watch that context: Do never
+	// walks away from a call, or two could be running at once. The context
+	// ends when f returns, so read and close an HTTP response's body inside f.
 	AttemptTimeout time.Duration
 
 	// OnError, if set, hears of every failed call, the last one too. attempt
@@ -83,8 +84,8 @@ type Retrier struct {
 //   - the attempts run out, or a [RetryAfter] is too long: it matches [ErrRetriesExhausted];
 //   - ctx ends: it matches ctx.Err() and [context.Cause].
 //
-// Whatever the reason, [errors.Is] and [errors.As] find f's last error. That
-// may be a DeadlineExceeded of its own, so test the reasons in the order above.
+// Whatever the reason, [errors.Is] and [errors.As] find f's last error too. It
+// may be a DeadlineExceeded of its own, so to know whether ctx ended, ask ctx.
 // A success counts even if ctx has just ended: a caller told otherwise would do
 // the work again. A panic in f is not recovered.
 //
@@ -94,9 +95,13 @@ func (r Retrier) Do(ctx context.Context, f func(context.Context) error) error {
 	if r.MaxAttempts < 0 {
 		return fmt.Errorf("invalid Retrier: MaxAttempts is %d, and must be 0 or more", r.MaxAttempts)
 	}
+	// A caller who has given up would never learn that the work was done.
 	if ctx.Err() != nil {
 		return newRetrierEndedError(ctx)
 	}
+
+	// Each call's timeout has a function to itself, so that defer releases it
+	// when the call returns or panics, and not when the last retry is over.
 	call := f
 	if r.AttemptTimeout > 0 {
 		call = func(ctx context.Context) error {
@@ -114,8 +119,9 @@ func (r Retrier) Do(ctx context.Context, f func(context.Context) error) error {
 	return nil
 }
 
-// retry takes over from Do once the first call has failed with err. It works on
-// Do's own copy of the Retrier, by pointer, which keeps a waiting stack small.
+// retry takes over from Do once the first call has failed with err. It and its
+// helpers take a pointer to Do's own copy of the Retrier: more copies would
+// double the stack of every goroutine that is waiting here.
 func (r *Retrier) retry(ctx context.Context, call func(context.Context) error, err error) error {
 	// The timer and the target for errors.As are made once, to keep the loop
 	// from allocating. The timer does not fire until it is Reset.
@@ -123,6 +129,8 @@ func (r *Retrier) retry(ctx context.Context, call func(context.Context) error, e
 	defer timer.Stop()
 	var mark *retryAfterError
 
+	// Only two failures are kept. A list of them all would grow for as long as
+	// an outage lasts.
 	before := err
 	for attempt := 1; err != nil; attempt++ {
 		var asked time.Duration
@@ -164,6 +172,8 @@ func (r *Retrier) plan(ctx context.Context, attempt int, err, before error, aske
 		// too, or "deadline exceeded" would hide the 503 that led to it.
 		return 0, newRetrierEndedError(ctx, err, before)
 	case errors.Is(err, ErrNotRetryable):
+		// As it is: taking the mark off would lose the caller's wrapping
+		// around it, and let an outer Do retry.
 		return 0, err
 	case attempt >= cmp.Or(r.MaxAttempts, entries+1):
 		return 0, fmt.Errorf("%w on attempt %d: %w", ErrRetriesExhausted, attempt, err)
@@ -171,8 +181,13 @@ func (r *Retrier) plan(ctx context.Context, attempt int, err, before error, aske
 
 	// Sleeping through the deadline wastes the time in which the service may
 	// come back, so take at most half of what is left. Halving alone would end
-	// in a burst of calls, so take at least a tenth of the entry.
-	wait, left := entry, time.Duration(math.MaxInt64)
+	// in a burst of calls, so take at least a tenth of the entry. For an entry
+	// of 10 s:
+	//
+	//	time left   60   20    8    4    2   0.5
+	//	wait        10   10    4    2    1    1, cut short by the deadline
+	wait = entry
+	left := time.Duration(math.MaxInt64) // with no deadline, all that a Duration holds
 	deadline, hasDeadline := ctx.Deadline()
 	if hasDeadline {
 		left = time.Until(deadline)
@@ -184,7 +199,7 @@ func (r *Retrier) plan(ctx context.Context, attempt int, err, before error, aske
 	// the loop spin. One that cannot be sat out is reported now, and not as a
 	// deadline: the context is still good for the caller's other work.
 	if asked > wait {
-		wait, jitter = asked, asked/4
+		wait, jitter = asked, asked/4 // the server named a time, so stay near it
 		if (hasDeadline && wait >= left) || (wait > maxRetryAfter && r.MaxAttempts != math.MaxInt) {
 			return 0, fmt.Errorf("%w: asked to wait %v, which is too long: %w", ErrRetriesExhausted, wait, err)
 		}
@@ -192,8 +207,8 @@ func (r *Retrier) plan(ctx context.Context, attempt int, err, before error, aske
 
 	// Jitter brings clients that failed together back apart. It comes last, so
 	// that a shortened wait gets it too, and only adds, so that no call comes
-	// sooner than asked. Held to half of the time that would remain, it leaves
-	// room for the next call, and with no deadline it cannot overflow.
+	// sooner than asked. It takes at most half of what would be left, so there
+	// is room for the next call, and the sum cannot overflow.
 	jitter = max(min(jitter, (left-wait)/2), 0)
 	return wait + rand.N(jitter+1), nil //nolint:gosec // Jitter is no secret.
 }
@@ -243,12 +258,16 @@ func (e *retryAfterError) Unwrap() error { return e.error }
 // for each, and most of them would say "context canceled".
 type retrierEndedError struct{ errs []error }
 
+// newRetrierEndedError puts the failures first, where errors.As looks first. A
+// cause need not wrap ctx.Err(), so both are kept.
 func newRetrierEndedError(ctx context.Context, failures ...error) error {
 	return &retrierEndedError{append(failures, context.Cause(ctx), ctx.Err())}
 }
 
 func (e *retrierEndedError) Unwrap() []error { return e.errs }
 
+// Error spots a repeat by its text. errors.Is would not do: it can panic when
+// its target is an error of the caller's that holds a slice.
 func (e *retrierEndedError) Error() string {
 	text := e.errs[0].Error()
 	for _, err := range e.errs[1:] {

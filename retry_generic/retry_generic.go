@@ -53,14 +53,15 @@ var ErrRetryLimit = errors.New("retry limit reached")
 // A panic in f is not recovered.
 //
 // Before each wait, RetryValue logs a warning to the default [slog.Logger]. The
-// name is logged as given, so keep secrets out of it.
+// name is logged as given, so keep secrets out of it. URLs' query strings are
+// hidden in the log, but not in the error that is returned.
 //
 // Each call of f must start from scratch. Open files and build requests inside
 // f: a reader made outside it is used up by the first call.
 func RetryValue[T any](ctx context.Context, name string, retryable func(error) bool,
 	f func(context.Context) (T, error)) (T, error) {
 	var zero T // a failed call's value may be half made, so it is never passed on
-	var last error
+	var previous error
 
 	// The context is asked before every call, not only in the select below:
 	// when the timer and the context are both ready, select picks at random.
@@ -74,13 +75,13 @@ func RetryValue[T any](ctx context.Context, name string, retryable func(error) b
 		case ctx.Err() != nil:
 			// Ask ctx, not err. A call that was cut short can return anything,
 			// and a DeadlineExceeded may come from some shorter timeout in f.
-			return zero, retryValueEnded(ctx, name, err, last)
+			return zero, retryValueEnded(ctx, name, err, previous)
 		case retryable != nil && !retryable(err):
 			return zero, err
 		case attempt > len(retryValueDelays):
 			return zero, fmt.Errorf("%s: %w on attempt %d: %w", name, ErrRetryLimit, attempt, err)
 		}
-		last = err
+		previous = err
 
 		wait := time.Duration(retryValueDelays[attempt-1]) * retryValueUnit
 		text := retryValueURLQuery.ReplaceAllString(err.Error(), "$1?REDACTED")
@@ -90,7 +91,7 @@ func RetryValue[T any](ctx context.Context, name string, retryable func(error) b
 		case <-ctx.Done():
 		}
 	}
-	return zero, retryValueEnded(ctx, name, last, nil)
+	return zero, retryValueEnded(ctx, name, previous, nil)
 }
 
 // retryValueEnded is the error for a context that has ended. Returning ctx.Err()
@@ -109,11 +110,11 @@ func retryValueEnded(ctx context.Context, name string, last, before error) error
 	return fmt.Errorf("%s: %w", name, last)
 }
 
-// retryValueURLQuery matches a URL's query string, to keep it out of the log:
-// API keys travel there, and net/http puts the whole URL in its errors. Inside
-// quotes it runs to the closing quote, because a query may hold spaces; outside,
-// to the next space. The error that RetryValue returns hides nothing.
-var retryValueURLQuery = regexp.MustCompile(`("[^\s"?]*)\?(?:\\.|[^"\\])+|\?[^\s",)]\S*`)
+// retryValueURLQuery matches a query string, to keep it out of the log: API keys
+// travel there, and net/http puts the whole URL in its errors. In a quoted URL,
+// which may hold spaces, it runs to the closing quote. Elsewhere it runs to the
+// next space, and spares the placeholders in SQL's (?,?).
+var retryValueURLQuery = regexp.MustCompile(`("[^\s"?]*|" *\w+://[^"?]*)\?(?:\\.|[^"\\])+|\?[^\s",)]\S*`)
 
 // Tailor it: swap the lines marked - for the lines marked +.
 //
@@ -135,4 +136,4 @@ var retryValueURLQuery = regexp.MustCompile(`("[^\s"?]*)\?(?:\\.|[^"\\])+|\?[^\s
 //	- value, err := f(ctx)
 //	+ callCtx, cancel := context.WithTimeout(ctx, 30*time.Second)
 //	+ value, err := f(callCtx)
-//	+ cancel()
+//	+ cancel() // value must not need callCtx: read a response's body inside f

@@ -243,7 +243,7 @@ func TestRetryValueHidesQueryStringsInTheLogOnly(t *testing.T) {
 		want string
 	}{
 		{refused("https://host/stats?key=SECRET"), `Get "https://host/stats?REDACTED": refused`},
-		{refused(`https://host/?q=a "b" c&key=SECRET`), `Get "https://host/?REDACTED": refused`},
+		{refused(`https://host/a b?q=a "b" c&key=SECRET`), `Get "https://host/a b?REDACTED": refused`},
 		{fmt.Errorf("%w, %w", refused("a?SECRET"), refused("b?SECRET")), `Get "a?REDACTED": refused, Get "b?REDACTED": refused`},
 		{errors.New("GET https://host/?key=SECRET failed"), "GET https://host/?REDACTED failed"},
 		{errors.New(`why? near "?": VALUES (?,?)`), `why? near "?": VALUES (?,?)`},

@@ -1,10 +1,10 @@
-// Retry for a lock: wait as SQLite does, and rerun a SQLite transaction that lost one.
+// Retry for a lock: wait as SQLite does, and rerun a transaction that was locked out.
 //
 // SPDX-License-Identifier: 0BSD
 // retry-toolbox/retry_sqlite_delays, revision 1
 //
 // The waits are milliseconds: 328 ms for the table, then 100 ms at a time until
-// the timeout. RetryBusy waits for any lock; RetryTx gives a transaction 5 s.
+// the timeout. RetryBusy waits for any lock; RetryTx keeps retrying for 5 s.
 //
 //	err := RetryTx(ctx, db, nil, func(tx *sql.Tx) error {
 //		_, err := tx.ExecContext(ctx, "UPDATE stock SET n = n - 1 WHERE id = ?", id)
@@ -34,7 +34,7 @@ var retryBusyDelays = []int{1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 100}
 
 // Running total:           1  3  8  18  33  53  78 103 128 178 228  328
 
-// retryTxTimeout is how long [RetryTx] keeps trying.
+// retryTxTimeout is how long [RetryTx] keeps trying after the first busy error.
 const retryTxTimeout = 5 * time.Second
 
 // ErrBusyTimeout is in the error returned when a lock outlasts the timeout.
@@ -55,7 +55,7 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 		isBusy = IsSQLiteBusy
 	}
 	var firstBusy time.Time
-	var last error
+	var previous error
 
 	// The context is asked before every call, not only in the select below:
 	// when the timer and the context are both ready, select picks at random.
@@ -69,14 +69,14 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 		case ctx.Err() != nil:
 			// Ask ctx, not err. A driver that was cut short says "interrupted"
 			// or sql.ErrTxDone, and neither is context.Canceled.
-			return retryBusyEnded(ctx, err, last)
+			return retryBusyEnded(ctx, err, previous)
 		case !isBusy(err):
 			return err
 		case n == 0:
 			// Not before the loop: a free lock should not cost a clock reading.
 			firstBusy = time.Now()
 		}
-		last = err
+		previous = err
 
 		// SQLite adds up its sleeps. This reads the clock, and reports what it
 		// read, because f may itself have blocked for seconds in the driver.
@@ -93,7 +93,7 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 		case <-ctx.Done():
 		}
 	}
-	return retryBusyEnded(ctx, last, nil)
+	return retryBusyEnded(ctx, previous, nil)
 }
 
 // RetryTx runs fn in a transaction and commits it. If BEGIN, fn or COMMIT is
@@ -139,17 +139,18 @@ func RetryTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.
 			return err
 		}
 
-		// With these two errors, database/sql saw ctx end and sent no COMMIT.
-		// It is rolling back, and may be closing conn, so leave conn alone.
+		// If ctx ended first, Commit sends nothing and returns ErrTxDone or ctx's
+		// error. database/sql is then rolling back, and may be closing conn on
+		// another goroutine, so leave conn alone.
 		err = tx.Commit()
-		if err == nil || errors.Is(err, sql.ErrTxDone) || errors.Is(err, ctx.Err()) {
+		if err == nil || errors.Is(err, sql.ErrTxDone) || (ctx.Err() != nil && errors.Is(err, ctx.Err())) {
 			return err
 		}
 
 		// SQLite keeps a transaction open when its COMMIT fails, but database/sql
 		// counts it as over. Some drivers (modernc.org/sqlite v1.38.2) then pool
 		// the connection as it is, and later writes on it are silently lost.
-		// With the others this ROLLBACK finds nothing to do, and fails harmlessly.
+		// With other drivers this ROLLBACK finds nothing to do, and fails harmlessly.
 		_, _ = conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK")
 		return err
 	})
@@ -181,7 +182,7 @@ func retryBusyEnded(ctx context.Context, last, before error) error {
 
 // Tailor it: swap the lines marked - for the lines marked +.
 //
-// Give a transaction 30 s:
+// Keep retrying a transaction for 30 s:
 //
 //	- const retryTxTimeout = 5 * time.Second
 //	+ const retryTxTimeout = 30 * time.Second

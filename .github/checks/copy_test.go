@@ -21,6 +21,8 @@ func TestCopyChangesOnlyThePackageLine(t *testing.T) {
 		{"only a _test package", "v2", map[string]string{"a_test.go": "package pay_test"}, "", "pay"},
 		{"an ignored main", "v2", map[string]string{"a.go": "//go:build ignore\n\npackage main", "b.go": "package pay"}, "", "pay"},
 		{"only an ignored main", "billing", map[string]string{"a.go": "//go:build ignore\n\npackage main"}, "", "billing"},
+		{"only another system's files", "v2", map[string]string{"a_plan9.go": "package pay"}, "", "pay"},
+		{"only tagged files", "v2", map[string]string{"a_test.go": "//go:build integration\n\npackage pay_test"}, "", "pay"},
 		{"CRLF and a BOM", "v2", map[string]string{"a.go": "\ufeff/*\r\npackage no\r\n*/\r\npackage pay\r\n"}, "pay", "pay"},
 		{"a go.mod that wants the network", "v2", map[string]string{
 			"go.mod": "module m\ngo 1.999\nrequire example.com/x v1.0.0\n", "a.go": "package pay\nimport _ \"example.com/x\"",

@@ -70,11 +70,11 @@ func checkLedger(t *testing.T, workers int, run func(t *testing.T, l ledger.Ledg
 
 func TestLedgerWith16Goroutines(t *testing.T) {
 	checkLedger(t, 16, func(t *testing.T, l ledger.Ledger, setup string) int {
-		var failed atomic.Int32
+		var failed atomic.Int64
 		var met, done sync.WaitGroup
 		met.Add(16)
 		for worker := range 16 {
-			done.Go(func() { failed.Add(int32(work(t, l, setup, worker, func() { met.Done(); met.Wait() }))) })
+			done.Go(func() { failed.Add(int64(work(t, l, setup, worker, func() { met.Done(); met.Wait() }))) })
 		}
 		done.Wait()
 		return int(failed.Load())

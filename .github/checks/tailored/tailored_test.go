@@ -49,7 +49,7 @@ var proofs = map[string]func(*testing.T) bool{
 	"retry_generic: Keep going until the context ends, repeating the last wait": takes(retryValue, errDown, 13+860, day, day),
 	"retry_generic: Give each call 30 s, so that one that hangs is retried":     takes(retryValue, nil, 13, (328+13*30)*s, (328+13*30)*s),
 
-	"retry_sqlite_delays: Give a transaction 30 s":                    transactionGets30Seconds,
+	"retry_sqlite_delays: Keep retrying a transaction for 30 s":       transactionGets30Seconds,
 	"retry_sqlite_delays: Check by error code, with mattn's driver":   byCode(ledger.Mattn),
 	"retry_sqlite_delays: Check by error code, with modernc's driver": byCode(ledger.Modernc),
 	"retry_sqlite_delays: Check by error code, with ncruces's driver": byCode(ledger.Ncruces),
