@@ -15,9 +15,9 @@ linters:
       require-specific: true
   exclusions:
     rules:
-      # The checks run commands, read files and seed random numbers by design.
+      # The checks run commands and read files by design.
       - path: ^checks/
-        text: ^G(204|304|404)
+        text: ^G(204|304|702)
       # A snippet leaves the package comment to its host.
       - path: ^checks/snippets/
         text: ^package-comments

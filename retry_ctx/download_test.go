@@ -181,7 +181,7 @@ func TestDownloadStopsMidBodyOnACancel(t *testing.T) {
 		<-r.Context().Done()
 	})
 	body, err := Download(ctx, Retrier{}, client, url, math.MaxInt64)
-	if body != nil || !errors.Is(err, context.Canceled) || strings.Contains(err.Error(), "SECRET") {
+	if body != nil || !errors.Is(err, context.Canceled) || errors.Is(err, errDownloadStalled) || strings.Contains(err.Error(), "SECRET") {
 		t.Errorf("got %q, %v", body, err)
 	}
 }

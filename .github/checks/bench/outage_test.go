@@ -43,7 +43,7 @@ func TestMissedRecoveries(t *testing.T) {
 	for _, c := range contenders {
 		fmt.Printf("| %s |", c.name)
 		for _, callTakes := range []time.Duration{0, 50 * time.Millisecond} {
-			random := rand.New(rand.NewPCG(1, 2))
+			random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // Seeded, so that all face the same outages.
 			var missed, total float64
 			for range trials {
 				deadline := float64(300*time.Millisecond) * math.Pow(100, random.Float64())

@@ -75,7 +75,7 @@ func (l Ledger) Open(t testing.TB, busyTimeout time.Duration, txlock string) *sq
 // Transfer moves 1 between two accounts, which id seeds. It calls afterRead
 // between its reads and its writes.
 func Transfer(tx *sql.Tx, id int, afterRead func()) error {
-	pair := rand.New(rand.NewPCG(1, uint64(id))).Perm(10)
+	pair := rand.New(rand.NewPCG(1, uint64(id))).Perm(10) //nolint:gosec // Seeded, to be repeatable.
 	payer, payee := pair[0], pair[1]
 	var from, to int
 	const read = "SELECT a.balance, b.balance FROM accounts a, accounts b WHERE a.id = ? AND b.id = ?"
