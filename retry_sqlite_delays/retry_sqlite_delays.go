@@ -139,9 +139,15 @@ func RetryTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.
 			return err
 		}
 
-		// If ctx ended first, Commit sends nothing and returns ErrTxDone or ctx's
-		// error. database/sql is then rolling back, and may be closing conn on
-		// another goroutine, so leave conn alone.
+		// Commit watches a child of ctx, which hears of a cancel a moment late.
+		// Without this, work that fn cut short on seeing the cancel could commit.
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+
+		// If ctx ends just now, Commit sends nothing and returns ErrTxDone or
+		// ctx's error. database/sql is then rolling back, and may be closing conn
+		// on another goroutine, so leave conn alone.
 		err = tx.Commit()
 		if err == nil || errors.Is(err, sql.ErrTxDone) || (ctx.Err() != nil && errors.Is(err, ctx.Err())) {
 			return err

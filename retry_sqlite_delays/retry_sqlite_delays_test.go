@@ -365,13 +365,38 @@ func TestRetryTxGivesUpAtItsTimeout(t *testing.T) {
 	})
 }
 
+// A retryTxRacingContext lets a test choose what Err says, and what happens as it is asked.
+type retryTxRacingContext struct {
+	context.Context
+	err func() error
+}
+
+func (c *retryTxRacingContext) Err() error { return c.err() }
+
 func TestRetryTxCommitsNothingAfterACancel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx := &retryTxRacingContext{t.Context(), t.Context().Err}
+		err := RetryTx(ctx, new(retryTxFakeDB).open(t, "open BEGIN ROLLBACK"), nil, func(*sql.Tx) error {
+			ctx.err = func() error { return context.Canceled } // and its children have yet to hear
+			return nil
+		})
+		if !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v, want context.Canceled", err)
+		}
+	})
+}
+
+func TestRetryTxLeavesALastMomentCancelToDatabaseSQL(t *testing.T) {
 	// database/sql rolls back on a goroutine of its own, before or after Commit is called.
 	for _, settle := range slices.Repeat([]func(){synctest.Wait, func() {}}, 10) {
 		synctest.Test(t, func(t *testing.T) {
-			ctx, cancel := context.WithCancel(t.Context())
-			db := new(retryTxFakeDB).open(t, "open BEGIN ROLLBACK")
-			err := RetryTx(ctx, db, nil, func(*sql.Tx) error { cancel(); settle(); return nil })
+			parent, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			ctx := &retryTxRacingContext{parent, parent.Err}
+			err := RetryTx(ctx, new(retryTxFakeDB).open(t, "open BEGIN ROLLBACK"), nil, func(*sql.Tx) error {
+				ctx.err = func() error { ctx.err = parent.Err; cancel(); settle(); return nil }
+				return nil
+			})
 			if !errors.Is(err, context.Canceled) {
 				t.Errorf("got %v, want context.Canceled", err)
 			}
