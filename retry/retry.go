@@ -44,7 +44,7 @@ const retryUnit = time.Second
 //
 // Before each wait, Retry logs a warning to the default [slog.Logger]. The name
 // tells the reader of that log what failed. It is logged as given, so keep
-// secrets out of it.
+// secrets out of it. URLs' query strings in the error are hidden in the log.
 //
 // Each call of f must start from scratch. Open files and build requests inside
 // f: a reader made outside it is used up by the first call.

@@ -34,7 +34,7 @@ import (
 )
 
 // retrierDelays is the wait after each failed call, in units of retrierUnit. It
-// starts short, for a blip, and levels off, so that a recovery is noticed soon.
+// starts short, for a blip, and grows slowly, so that a recovery is noticed soon.
 // The numbers are from SQLite's busy handler; using them in a retry is Bill
 // Mill's idea. The shape of Retrier follows ynori7/trytryagain.
 var retrierDelays = []int{1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 100}
@@ -267,7 +267,7 @@ func newRetrierEndedError(ctx context.Context, failures ...error) error {
 func (e *retrierEndedError) Unwrap() []error { return e.errs }
 
 // Error spots a repeat by its text. errors.Is would not do: it can panic when
-// its target is an error of the caller's that holds a slice.
+// its target is a struct of the caller's, wrapping an error that holds a slice.
 func (e *retrierEndedError) Error() string {
 	text := e.errs[0].Error()
 	for _, err := range e.errs[1:] {

@@ -49,7 +49,7 @@ var ErrBusyTimeout = errors.New("busy timeout")
 // isBusy means [IsSQLiteBusy]. A panic in f is not recovered.
 //
 // A timeout of 0 or less means one call. Slow calls use the timeout up, but it
-// never interrupts one: for a hard limit, give ctx a deadline.
+// never interrupts one. For that, give ctx a deadline, and have f watch it.
 func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bool, f func(context.Context) error) error {
 	if isBusy == nil {
 		isBusy = IsSQLiteBusy
@@ -100,7 +100,7 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 // busy, it rolls back and runs the whole transaction again, under [RetryBusy].
 // On every way out, a panic included, no transaction is left open.
 //
-// SQLite's own busy_timeout cannot do that. When a deferred transaction reads
+// SQLite's own busy_timeout is not enough. When a deferred transaction reads
 // and then writes, and another writer got in between, what it read is stale.
 // Waiting cannot help, so SQLite fails at once. Only a new transaction will do.
 //
