@@ -1,7 +1,7 @@
 // Retry for a lock: wait as SQLite does, and run a busy transaction again.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_sqlite_delays, revision 2
+// retry-toolbox/retry_sqlite_delays, revision 3
 //
 // The waits are milliseconds: 328 ms for the table, then 100 ms at a time until
 // the timeout. RetryBusy waits for any kind of lock. RetryTx retries for 5 s.
@@ -23,6 +23,7 @@ package main
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"strings"
@@ -127,12 +128,13 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 //   - leave Commit and Rollback to RetryTx.
 func RetryTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.Tx) error) error {
 	return RetryBusy(ctx, retryTxTimeout, IsSQLiteBusy, func(ctx context.Context) error {
-		return retryTxOnce(ctx, db, opts, fn)
+		return retryTxOnce(ctx, db, opts, fn, db.Stats().OpenConnections+1)
 	})
 }
 
-// retryTxOnce is one attempt of RetryTx, from BEGIN to COMMIT.
-func retryTxOnce(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.Tx) error) error {
+// retryTxOnce is one attempt of RetryTx, from BEGIN to COMMIT. It replaces up to
+// maxDead dead connections, because a server may have closed all those in the pool.
+func retryTxOnce(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.Tx) error, maxDead int) error {
 	// db.BeginTx would give the connection back to the pool as soon as COMMIT
 	// returns. The ROLLBACK at the end needs it a little longer.
 	conn, err := db.Conn(ctx)
@@ -142,6 +144,11 @@ func retryTxOnce(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*
 	defer conn.Close() //nolint:errcheck // It fails only if conn is already closed.
 
 	tx, err := conn.BeginTx(ctx, opts)
+	if errors.Is(err, driver.ErrBadConn) && maxDead > 0 {
+		// Nothing has run yet, so take another connection, as db.BeginTx would. A
+		// connection that dies later is an error: its COMMIT may have been applied.
+		return retryTxOnce(ctx, db, opts, fn, maxDead-1)
+	}
 	if err != nil {
 		return err
 	}

@@ -242,6 +242,9 @@ func TestRetryTxRerunsWhatIsBusyAndRollsBackWhatFails(t *testing.T) {
 		{name: "fn is busy", failIn: "fn", err: busy, steps: "BEGIN fn ROLLBACK " + commit},
 		{name: "COMMIT is busy", failIn: "COMMIT", err: busy, steps: failedCommit + " " + commit},
 		{name: "BEGIN fails", failIn: "BEGIN", err: other, want: other, steps: "BEGIN"},
+		{name: "dead at BEGIN", failIn: "BEGIN", err: driver.ErrBadConn, steps: "BEGIN open " + commit},
+		{name: "dead in fn", failIn: "fn", err: driver.ErrBadConn, want: driver.ErrBadConn, steps: "BEGIN fn ROLLBACK"},
+		{name: "dead at COMMIT", failIn: "COMMIT", err: driver.ErrBadConn, want: driver.ErrBadConn, steps: commit},
 		{name: "fn fails", failIn: "fn", err: other, want: other, steps: "BEGIN fn ROLLBACK"},
 		{name: "COMMIT fails", failIn: "COMMIT", err: other, want: other, steps: failedCommit},
 		{name: "cancel in fn", cancelIn: "fn", want: context.Canceled, steps: "BEGIN fn ROLLBACK"},
@@ -259,6 +262,33 @@ func TestRetryTxRerunsWhatIsBusyAndRollsBackWhatFails(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+// A retryTxDeadDB opens only connections that are dead.
+type retryTxDeadDB struct{ retryTxFakeDB }
+
+func (d *retryTxDeadDB) Connect(context.Context) (driver.Conn, error) { return d, d.step("open") }
+
+func (d *retryTxDeadDB) BeginTx(context.Context, driver.TxOptions) (driver.Tx, error) {
+	return nil, driver.ErrBadConn
+}
+
+func TestRetryTxTriesTheWholePoolAndTwoNewConnectionsAtMost(t *testing.T) {
+	const pooled = 5
+	dead := new(retryTxDeadDB)
+	db := sql.OpenDB(dead)
+	defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
+	db.SetMaxIdleConns(pooled)
+	var conns [pooled]*sql.Conn
+	for i := range conns {
+		conns[i], _ = db.Conn(t.Context())
+	}
+	for _, conn := range conns {
+		_ = conn.Close()
+	}
+	if err := RetryTx(t.Context(), db, nil, nil); !errors.Is(err, driver.ErrBadConn) || len(dead.steps) != pooled+2 {
+		t.Fatalf("got %v after %d connections, want %d", err, len(dead.steps), pooled+2)
 	}
 }
 

@@ -2,6 +2,7 @@ package tailored
 
 import (
 	"database/sql"
+	"errors"
 	"flag"
 	"fmt"
 	"sync"
@@ -89,6 +90,25 @@ func (c conflict) run(t *testing.T, db *sql.DB) int {
 	return int(failed.Load())
 }
 
+// wantDeadConnectionsReplaced has the server close the pool's idle connections.
+func wantDeadConnectionsReplaced(t *testing.T, db *sql.DB) {
+	fill := conflict{"fill the pool", 16, 1, 0, func(_ *sql.Tx, _ int, meet func()) error { meet(); return nil }}
+	for range 3 {
+		fill.run(t, db)
+		killer, err := db.Conn(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		const kill = "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid != pg_backend_pid()"
+		_, err = killer.ExecContext(t.Context(), kill)
+		dead := db.Stats().Idle
+		err = errors.Join(err, snippets.RetryTx(t.Context(), db, nil, func(tx *sql.Tx) error { return add(tx, 0) }), killer.Close())
+		if err != nil || dead < 10 {
+			t.Fatalf("with %d dead connections in the pool: %v", dead, err)
+		}
+	}
+}
+
 // With the edit no transaction may fail. Without it, some must.
 func TestOnPostgres(t *testing.T) {
 	if *socketDir == "" {
@@ -106,6 +126,9 @@ func TestOnPostgres(t *testing.T) {
 			if (failed == 0) != (*edit != "") {
 				t.Fail()
 			}
+		}
+		if driver == "postgres" {
+			wantDeadConnectionsReplaced(t, db)
 		}
 		if err := db.Close(); err != nil {
 			t.Error(err)
