@@ -54,7 +54,7 @@ fi
 
 pkg=${found:-${PKG:-$(basename "$dir")}}
 case $found in
-*:*) die "mend the package in $dir first:${found#*:}" ;;
+*:*) die "fix the package in $dir first:${found#*:}" ;;
 "")
 	case $pkg in
 	_ | [0-9]* | *[!A-Za-z0-9_]* | break | case | chan | const | continue | default | defer | \
@@ -68,13 +68,13 @@ esac
 # An add-on's header lists what it needs, read here as "retry_ctx:2". A copy is
 # known by its own header, so its file may have been renamed.
 files=
-needs=$(sed -n 's|^// It needs retry-toolbox/\([a-z_]*\), revision \([0-9]*\) .*|\1:\2|p' "$from/$SNIPPET.go")
+needs=$(sed -n 's|^// It needs .*/\([a-z_]*\)[.go]*, revision \([0-9]*\) .*|\1:\2|p' "$from/$SNIPPET.go")
 for need in $needs; do
 	name=${need%:*} least=${need#*:}
 	has=$(cat "$dir"/*.go 2>/dev/null | sed -n "s|^// retry-toolbox/$name, revision \([0-9][0-9]*\).*|\1|p" | head -n 1)
 	if [ -n "$has" ]; then
 		[ "$has" -ge "$least" ] ||
-			die "$SNIPPET needs $name revision $least or later, but $dir has revision $has, so nothing was written: upgrade it first (see Revisions in README.md)"
+			die "$SNIPPET needs $name revision $least or later, but $dir has revision $has, so nothing was written: upgrade it first (see .github/REVISIONS.md)"
 	elif [ -e "$dir/$name.go" ]; then
 		printf 'kept %s, which states no revision: %s needs %s or later\n' "${dir%/}/$name.go" "$SNIPPET" "$least"
 	else

@@ -1,9 +1,9 @@
 // An HTTP download that returns the whole body, or an error and nothing.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/download, revision 2
-// It needs retry-toolbox/retry_ctx, revision 2 or later, in the same package.
-// It needs retry-toolbox/retry_http, revision 1 or later, in the same package.
+// retry-toolbox/download, revision 3
+// It needs retry-toolbox/retry_ctx, revision 3 or later, in the same package.
+// It needs retry-toolbox/retry_ctx/retry_http.go, revision 2 or later, in the same package.
 //
 //	body, err := Download(ctx, Retrier{}, http.DefaultClient, url, 10<<20)
 //
@@ -24,6 +24,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"regexp"
 	"time"
 )
@@ -37,7 +38,7 @@ var ErrDownloadTooLarge = errors.New("the body is too large")
 
 // Any byte of a plain body is progress. But net/http unpacks a gzip body in
 // pieces of up to 32 KiB, and Download sees nothing until a piece is complete.
-var errDownloadStalled = &retryHTTPError{fmt.Errorf("stalled: less than 32 KiB arrived in %v", downloadStall), true}
+var errDownloadStalled = &net.OpError{Op: fmt.Sprint("stalled: less than 32 KiB arrived in ", downloadStall), Err: os.ErrDeadlineExceeded}
 
 // Download GETs url and returns its body, of up to maxBytes.
 //
@@ -47,6 +48,10 @@ var errDownloadStalled = &retryHTTPError{fmt.Errorf("stalled: less than 32 KiB a
 //
 // r.AttemptTimeout and client.Timeout include the time for the whole body, so
 // leave them at 0 for a large file.
+//
+// After a timeout, Download closes client's idle connections. A dead HTTP/2
+// connection that other requests still use is not idle. For a client that is
+// shared in that way, turn on pings, as retry_http.go shows.
 //
 // If a server gives neither a length nor chunks, HTTP cannot tell a lost
 // connection from the end of the body (RFC 9112, 6.3). Use a checksum there.
@@ -59,13 +64,14 @@ func Download(ctx context.Context, r Retrier, client *http.Client, url string, m
 		return nil, NoRetry(&downloadError{err})
 	}
 	var body bytes.Buffer // one for all attempts, so a large body is allocated once
+	timedOut := false
 	err = r.Do(ctx, func(ctx context.Context) error {
-		err := downloadOnce(client, req.Clone(ctx), &body, maxBytes)
-		if isRetryHTTPTimeout(err) {
-			// HTTP/2 would use a dead connection for ever. This header tells it
-			// to stop. req.Close does the same, but a redirect does not keep it.
-			req.Header.Set("Connection", "close")
+		if timedOut {
+			// The network may have changed, and HTTP/2 would use its dead connection again.
+			client.CloseIdleConnections()
 		}
+		err := downloadOnce(client, req.Clone(ctx), &body, maxBytes)
+		timedOut = isRetryHTTPTimeout(err)
 		return err
 	})
 	if err != nil {
@@ -76,43 +82,35 @@ func Download(ctx context.Context, r Retrier, client *http.Client, url string, m
 
 // downloadOnce makes one attempt, and marks its error for the Retrier.
 func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, maxBytes int64) error {
-	ctx, cancel := context.WithCancel(req.Context())
-	defer cancel()
-	watchdog := time.AfterFunc(downloadStall, cancel)
+	ctx, a := newRetryHTTPAttempt(req.Context())
+	defer a.cancel()
+	watchdog := time.AfterFunc(downloadStall, a.cancel)
 	defer watchdog.Stop()
 
-	resp, err := client.Do(req.WithContext(ctx)) //nolint:gosec // The caller chooses which URLs to allow.
+	resp, err := client.Do(req.WithContext(ctx)) //nolint:gosec,bodyclose // The caller chooses which URLs to allow. discard closes the body.
+	interrupted := a.unanswered.Load()
 	if err == nil {
-		defer resp.Body.Close() //nolint:errcheck // It was only read.
-		if resp.StatusCode == http.StatusAccepted {
+		a.resp = resp
+		defer a.discard(retryHTTPPageTime)
+		switch status := resp.StatusCode; {
+		case status == http.StatusAccepted, isRetryHTTPStatus(resp):
 			return retryHTTPStatusError(resp)
-		}
-		if err := downloadStatusError(resp); err != nil {
-			return err
+		case status/100 != 2, status == http.StatusPartialContent: // a 206 is only a part of the body
+			return NoRetry(retryHTTPStatusError(resp))
 		}
 		// A server that sees a cancel may end the body early, and with no error.
 		err = cmp.Or(readDownload(resp, body, maxBytes, watchdog), ctx.Err())
+		interrupted = !errors.Is(err, ErrDownloadTooLarge)
 	}
 	switch {
 	case err == nil:
 		return nil
 	case ctx.Err() != nil && req.Context().Err() == nil: // only the watchdog can have cancelled it
 		return errDownloadStalled
-	case ctx.Err() != nil || isRetryHTTPNetworkError(err) || errors.As(err, new(*net.DNSError)):
+	case ctx.Err() != nil, isRetryHTTPNetworkError(err, interrupted), errors.As(err, new(*net.DNSError)):
 		return &downloadError{err}
 	}
 	return NoRetry(&downloadError{err})
-}
-
-// downloadStatusError returns nil for a success. A 206 is not one: it is only a part of the body.
-func downloadStatusError(resp *http.Response) error {
-	switch {
-	case resp.StatusCode/100 == 2 && resp.StatusCode != http.StatusPartialContent:
-		return nil
-	case isRetryHTTPStatus(resp):
-		return retryHTTPStatusError(resp)
-	}
-	return NoRetry(retryHTTPStatusError(resp))
 }
 
 // readDownload replaces what is in body with the response's body.

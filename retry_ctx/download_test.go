@@ -1,6 +1,6 @@
 //go:build go1.25
 
-// Tests for retry-toolbox/download. They open no socket, and run on
+// Tests for retry-toolbox/retry_ctx/download.go. They open no socket, and run on
 // testing/synctest's clock, where a wait takes no time.
 //
 // SPDX-License-Identifier: 0BSD
@@ -9,6 +9,7 @@ package main
 
 import (
 	"cmp"
+	"compress/gzip"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -17,6 +18,8 @@ import (
 	"math"
 	"net"
 	"net/http"
+	"net/http/httptrace"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -34,6 +37,7 @@ const downloadTestBody = "the whole body"
 // A downloadAnswer is what the fake server does with one request. The zero value is a success.
 type downloadAnswer struct {
 	err      error
+	asked    bool // before err, it asked for a connection
 	status   int
 	header   http.Header
 	length   int64         // Content-Length; 0 means that none is sent
@@ -56,11 +60,18 @@ type downloadRun struct {
 	failures int
 	took     time.Duration
 	seen     []*http.Request
+	closes   []int // how many requests came before each CloseIdleConnections
+	whole    int   // how many bodies were read to their end
 }
+
+func (run *downloadRun) CloseIdleConnections() { run.closes = append(run.closes, len(run.seen)) }
 
 func (run *downloadRun) RoundTrip(req *http.Request) (*http.Response, error) {
 	run.seen = append(run.seen, req)
 	answer := run.answers[min(len(run.seen), len(run.answers))-1]
+	if answer.asked {
+		httptrace.ContextClientTrace(req.Context()).GetConn("host:80")
+	}
 	if answer.err != nil {
 		return nil, answer.err
 	}
@@ -76,8 +87,11 @@ func (run *downloadRun) RoundTrip(req *http.Request) (*http.Response, error) {
 					return
 				}
 			}
-			_, _ = w.Write([]byte{b})
+			if _, err := w.Write([]byte{b}); err != nil {
+				return
+			}
 		}
+		run.whole++
 		w.CloseWithError(answer.bodyErr)
 	}()
 	return &http.Response{StatusCode: cmp.Or(answer.status, 200), Header: answer.header, ContentLength: cmp.Or(answer.length, -1), Body: body}, nil
@@ -128,7 +142,10 @@ func TestDownloadRetriesWhatMayPassAndReturnsTheBodyOnce(t *testing.T) {
 		"dial: no route":               {err: &net.OpError{Op: "dial", Err: errors.New("no route")}},
 		"no such host":                 {err: &net.DNSError{Err: "no such host", IsNotFound: true}},
 		"of the body: unexpected EOF":  {bodyErr: io.ErrUnexpectedEOF},
-		fmt.Sprint("less than 32 KiB arrived in ", wantDownloadStall): {pause: wantDownloadStall + 1},
+		"of the body: stream error":    {bodyErr: errors.New("stream error")},
+		"Unable to connect":            {err: errors.New("Unable to connect"), asked: true},
+		"traced: i/o timeout":          {err: fmt.Errorf("traced: %w", os.ErrDeadlineExceeded)},
+		fmt.Sprint("less than 32 KiB arrived in ", wantDownloadStall, ": i/o timeout"): {pause: wantDownloadStall + 1},
 	} {
 		runDownload(t, downloadRun{answers: []downloadAnswer{answer, answer, {}}}).wantBody(t, 2)
 		runDownload(t, downloadRun{answers: []downloadAnswer{answer}}).wantError(t, 3, ErrRetriesExhausted, text)
@@ -143,7 +160,7 @@ func TestDownloadDoesNotRetryAPermanentFailure(t *testing.T) {
 		"certificate: expired":       {err: &tls.CertificateVerificationError{Err: errors.New("expired")}},
 		`will not go to "..."`:       {err: errors.New("will not go to https://host/SECRET")},
 		"stopped after 10 redirects": {status: 302, header: http.Header{"Location": {"/SECRET"}}},
-		"the body: invalid checksum": {bodyErr: errors.New("invalid checksum")},
+		"gzip: invalid checksum":     {bodyErr: gzip.ErrChecksum},
 	} {
 		runDownload(t, downloadRun{answers: []downloadAnswer{answer}}).wantError(t, 1, ErrNotRetryable, text)
 	}
@@ -167,15 +184,29 @@ func TestDownloadDoesNotTrustABodyThatEndsAfterATimeout(t *testing.T) {
 	runDownload(t, downloadRun{answers: []downloadAnswer{{pause: time.Hour, politely: true}, {}}}).wantBody(t, 1)
 }
 
-func TestDownloadLeavesAConnectionAfterATimeout(t *testing.T) {
-	for _, attemptTimeout := range []time.Duration{0, time.Second} {
-		run := runDownload(t, downloadRun{attemptTimeout: attemptTimeout, answers: []downloadAnswer{{err: io.EOF}, {pause: time.Hour}, {}}})
-		run.wantBody(t, 2)
-		for i, want := range []string{"", "", "close"} {
-			if got := run.seen[i].Header.Get("Connection"); got != want {
-				t.Fatalf("request %d has the Connection header %q, want %q", i+1, got, want)
+func TestDownloadClosesIdleConnectionsOnlyAfterATimeout(t *testing.T) {
+	for _, timeout := range []downloadAnswer{{pause: time.Hour}, {err: fmt.Errorf("traced: %w", os.ErrDeadlineExceeded)}} {
+		for _, attemptTimeout := range []time.Duration{0, time.Second} {
+			run := runDownload(t, downloadRun{attemptTimeout: attemptTimeout, answers: []downloadAnswer{timeout, {err: io.EOF}, {}}})
+			if run.wantBody(t, 2); !slices.Equal(run.closes, []int{1}) {
+				t.Fatalf("closed idle connections after the requests %v, want only after the first", run.closes)
 			}
 		}
+	}
+}
+
+func TestDownloadReadsAnErrorPageOnlyIfItIsQuick(t *testing.T) {
+	for pause, whole := range map[time.Duration]int{time.Nanosecond: 2, time.Hour: 1} {
+		run := runDownload(t, downloadRun{answers: []downloadAnswer{{status: 503, pause: pause}, {}}})
+		if run.wantBody(t, 1); run.whole != whole || run.took >= wantDownloadStall {
+			t.Fatalf("read %d bodies to their end in %v, want %d and no stall", run.whole, run.took, whole)
+		}
+	}
+}
+
+func TestDownloadDoesNotReadAnUpgradedConnection(t *testing.T) {
+	if run := runDownload(t, downloadRun{answers: []downloadAnswer{{status: 101}}}); run.whole != 0 || !errors.Is(run.err, ErrNotRetryable) {
+		t.Fatalf("got %v, and read %d bodies", run.err, run.whole)
 	}
 }
 

@@ -1,6 +1,6 @@
 //go:build go1.25
 
-// Recipes for retry-toolbox/retry_ctx and retry_http. Copy the one that you need.
+// Recipes for retry_ctx.go and retry_http.go in retry-toolbox/retry_ctx. Copy the one that you need.
 //
 // SPDX-License-Identifier: 0BSD
 
@@ -13,11 +13,14 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"expvar"
 	"fmt"
 	"io"
+	"log/slog"
 	"math"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -55,6 +58,7 @@ func ExampleRetrier_Do_value() {
 func postOnce(ctx context.Context, base http.RoundTripper, url, body string) error {
 	client := &http.Client{
 		// Without AttemptTimeout, a silent server would use up all the time.
+		// Make it longer than the slowest healthy POST.
 		Transport: RetryTransport{Retrier: Retrier{AttemptTimeout: 10 * time.Second}, Base: base},
 		Timeout:   2 * time.Minute,
 		// A client follows a 301 or 302 with a GET, whose 200 would look like a success.
@@ -116,6 +120,72 @@ func TestPostOnceSucceedsOnlyIfThePostDid(t *testing.T) {
 			t.Fatalf("a redirect: got %v, want HTTP 302", err)
 		}
 	})
+}
+
+// logRetries is an OnError for a RetryTransport that many hosts and requests share.
+// It logs each failed attempt, and counts the planned retries by host and status.
+func logRetries(logger *slog.Logger, retries *expvar.Map) func(int, error, time.Duration) {
+	return func(attempt int, err error, wait time.Duration) {
+		var failed *RetryTransportError
+		if !errors.As(err, &failed) {
+			return
+		}
+		// With the request's context, a log handler can add the trace's ID.
+		logger.WarnContext(failed.Request.Context(), "attempt failed", "attempt", attempt, "wait", wait, "error", err)
+		status := 0 // no response
+		if failed.Response != nil {
+			status = failed.Response.StatusCode
+		}
+		if wait > 0 {
+			retries.Add(fmt.Sprint(failed.Request.URL.Host, " ", status), 1)
+		}
+	}
+}
+
+func ExampleRetryTransportError_logAndCount() {
+	logger := slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == "time" || a.Key == "wait" { // these differ in each run
+			return slog.Attr{}
+		}
+		return a
+	}}))
+	retries := new(expvar.Map) // yours: expvar.NewMap("http_retries"), or any counter with labels
+	r := Retrier{OnError: logRetries(logger, retries)}
+	client := &http.Client{Transport: RetryTransport{Retrier: r, Base: &scriptedBank{429, 201, 502}}}
+
+	for _, url := range []string{"http://bank/pay?key=SECRET", "http://shop/order"} {
+		if resp, err := client.Post(url, "text/plain", strings.NewReader("10")); err == nil {
+			_ = resp.Body.Close()
+		}
+	}
+	fmt.Println(retries)
+	// Output:
+	// level=WARN msg="attempt failed" attempt=1 error="POST bank: HTTP 429 Too Many Requests"
+	// level=WARN msg="attempt failed" attempt=1 error="POST shop: not retryable: it may have been applied, and has no idempotency key: HTTP 502 Bad Gateway"
+	// {"bank 429": 1}
+}
+
+// A shutdown should end the retries, and let the running call finish. So Do gets
+// the context that the shutdown ends, and the call gets one that it does not end.
+func ExampleRetrier_Do_shutdown() {
+	stopping, shutDown := context.WithCancel(context.Background()) // yours: signal.NotifyContext
+	defer shutDown()
+	flush := func(ctx context.Context) error {
+		shutDown() // the signal arrives during the call
+		fmt.Println("the call was interrupted:", ctx.Err() != nil)
+		return errors.New("503")
+	}
+
+	err := Retrier{}.Do(stopping, func(ctx context.Context) error {
+		// WithoutCancel also removes AttemptTimeout, so set the call's limit here.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+		defer cancel()
+		return flush(ctx)
+	})
+	fmt.Println(err)
+	// Output:
+	// the call was interrupted: false
+	// 503; context canceled
 }
 
 // A service often starts before its database. Let the context say how long to

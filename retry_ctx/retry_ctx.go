@@ -1,7 +1,7 @@
 // Retry for a service: deadlines, jitter, Retry-After, and errors that say why it stopped.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_ctx, revision 2
+// retry-toolbox/retry_ctx, revision 3
 //
 // The waits are tenths of a second, plus a random part (jitter): 13 calls, with
 // 33 to 66 s of waiting in all.
@@ -13,8 +13,8 @@
 //
 // Nothing is logged. This copy is yours: see "Tailor it" at the end.
 //
-// For an *http.Client, add retry-toolbox/retry_http. For a script, take
-// retry-toolbox/retry. For a lock, take retry-toolbox/retry_sqlite_delays.
+// For an *http.Client, add retry-toolbox/retry_ctx/retry_http.go. For a script,
+// take retry-toolbox/retry. For a lock, take retry-toolbox/retry_sqlite_delays.
 // There is no circuit breaker here, and Do never runs two calls of f at once.
 //
 // Do not retry work that is unsafe to do twice, such as a payment with no
@@ -30,7 +30,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"time"
 )
@@ -70,6 +69,7 @@ type Retrier struct {
 	//
 	// math.MaxInt means "until ctx ends". Set it if your deadline is longer
 	// than 30 s, or the default 13 calls can end long before the deadline.
+	// It also removes the limit on a [RetryAfter], which is maxRetryAfter.
 	MaxAttempts int
 
 	// AttemptTimeout, if positive, is a deadline on the context of each call.
@@ -79,7 +79,10 @@ type Retrier struct {
 	AttemptTimeout time.Duration
 
 	// OnError, if set, is called after every failed call, including the last.
-	// attempt counts from 1. wait is the next wait, or 0 if there is none.
+	// attempt counts from 1. wait is the wait that is planned next, or 0 if there
+	// is none. ctx may end during that wait, so only Do's result tells you that
+	// Do gave up.
+	//
 	// OnError runs on Do's goroutine. Be careful when you log err: net/http
 	// puts the whole URL in its errors, with any key in the path or the query.
 	OnError func(attempt int, err error, wait time.Duration)
@@ -97,14 +100,13 @@ type Retrier struct {
 // Each call of f must start from the beginning. Open files and build requests
 // inside f: a reader that was made outside f is empty after the first call.
 func (r Retrier) Do(ctx context.Context, f func(context.Context) error) error {
-	if r.MaxAttempts < 0 {
-		return fmt.Errorf("invalid Retrier: MaxAttempts is %d, and must be 0 or more", r.MaxAttempts)
-	}
 	var previous error // a list of all failures would grow without limit
-
-	// Check ctx before every call. The select below is not enough: when the
-	// timer and ctx are both ready, select picks one at random.
-	for attempt := 1; ctx.Err() == nil; attempt++ {
+	for attempt := 1; ; attempt++ {
+		// Check before every call. The select below is not enough: when the
+		// timer and ctx are both ready, select picks one at random.
+		if stop := r.check(ctx, previous); stop != nil {
+			return stop
+		}
 		err := r.call(ctx, f)
 		if err == nil {
 			// This is a success even if ctx has just ended. The work is done,
@@ -112,22 +114,7 @@ func (r Retrier) Do(ctx context.Context, f func(context.Context) error) error {
 			return nil
 		}
 
-		var wait time.Duration
-		var stop error
-		switch {
-		case ctx.Err() != nil:
-			// Check ctx.Err(), because an interrupted call can return any error.
-			// Keep previous too, or "deadline exceeded" would hide the 503 before it.
-			stop = newRetrierEndedError(ctx, err, previous)
-		case errors.Is(err, ErrNotRetryable):
-			// Return all of err. Removing the NoRetry would also remove the
-			// text that f wrapped around it, and an outer Do would retry.
-			stop = err
-		case attempt >= cmp.Or(r.MaxAttempts, len(r.delays())+1):
-			stop = fmt.Errorf("%w on attempt %d: %w", ErrRetriesExhausted, attempt, err)
-		default:
-			wait, stop = r.nextWait(ctx, attempt, err)
-		}
+		wait, stop := r.plan(ctx, attempt, err, previous)
 		if r.OnError != nil {
 			r.OnError(attempt, err, wait)
 		}
@@ -141,7 +128,17 @@ func (r Retrier) Do(ctx context.Context, f func(context.Context) error) error {
 		case <-ctx.Done():
 		}
 	}
-	return newRetrierEndedError(ctx, previous)
+}
+
+// check returns the reason why no call may start, or nil. previous is the last failure, or nil.
+func (r Retrier) check(ctx context.Context, previous error) error {
+	switch {
+	case r.MaxAttempts < 0:
+		return fmt.Errorf("invalid Retrier: MaxAttempts is %d, and must be 0 or more", r.MaxAttempts)
+	case ctx.Err() != nil:
+		return &retrierEndedError{[]error{previous, context.Cause(ctx), ctx.Err()}}
+	}
+	return nil
 }
 
 // call runs f once. It is a separate function so that cancel runs after each
@@ -153,6 +150,24 @@ func (r Retrier) call(ctx context.Context, f func(context.Context) error) error 
 	ctx, cancel := context.WithTimeout(ctx, r.AttemptTimeout)
 	defer cancel()
 	return f(ctx)
+}
+
+// plan decides what follows a call that failed with err: a wait, or the error to
+// stop with. previous is the failure before err, or nil.
+func (r Retrier) plan(ctx context.Context, attempt int, err, previous error) (wait time.Duration, stop error) {
+	switch {
+	case ctx.Err() != nil:
+		// Check ctx.Err(), because an interrupted call can return any error.
+		// Keep previous too, or "deadline exceeded" would hide the 503 before it.
+		return 0, &retrierEndedError{[]error{err, previous, context.Cause(ctx), ctx.Err()}}
+	case errors.Is(err, ErrNotRetryable):
+		// Return all of err. Removing the NoRetry would also remove the
+		// text that f wrapped around it, and an outer Do would retry.
+		return 0, err
+	case attempt >= cmp.Or(r.MaxAttempts, len(r.delays())+1):
+		return 0, fmt.Errorf("%w on attempt %d: %w", ErrRetriesExhausted, attempt, err)
+	}
+	return r.nextWait(ctx, attempt, err)
 }
 
 // nextWait returns the wait after a call that failed with err. If err asks for
@@ -257,28 +272,22 @@ func (e *retryAfterError) Unwrap() error             { return e.error }
 func (e *retryAfterError) RetryAfter() time.Duration { return e.wait }
 
 // A retrierEndedError joins f's failures with the reason why the context ended.
-// errors.Join would match the same errors, but it prints one line for each, and
-// most of those lines would say "context canceled".
+// The failures come first, so that errors.As finds them first. The cause and
+// ctx.Err() are both kept, because they can differ.
 type retrierEndedError struct{ errs []error }
 
-// newRetrierEndedError puts the failures first, so that errors.As finds them
-// first. It keeps both the cause and ctx.Err(), because they can differ.
-func newRetrierEndedError(ctx context.Context, failures ...error) error {
-	errs := append(failures, context.Cause(ctx), ctx.Err())
-	return &retrierEndedError{slices.DeleteFunc(errs, func(err error) bool { return err == nil })}
-}
-
-func (e *retrierEndedError) Unwrap() []error { return e.errs }
+func (e *retrierEndedError) Unwrap() error { return errors.Join(e.errs...) }
 
 // Error returns one line, and leaves out any text that the line already has.
+// errors.Join prints a line for each error, and most would say "context canceled".
 func (e *retrierEndedError) Error() string {
-	text := fmt.Sprint(e.errs[0])
-	for _, err := range e.errs[1:] {
-		if more := fmt.Sprint(err); !strings.Contains(text, more) {
-			text += "; " + more
+	text := ""
+	for _, err := range e.errs {
+		if more := fmt.Sprint(err); err != nil && !strings.Contains(text, more) {
+			text += more + "\n"
 		}
 	}
-	return strings.ReplaceAll(text, "\n", "; ")
+	return strings.ReplaceAll(strings.TrimSpace(text), "\n", "; ")
 }
 
 // Tailor it: replace the lines marked - with the lines marked +.

@@ -1,37 +1,40 @@
 // Retry for any *http.Client: it repeats a request only when that is useful and safe.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_http, revision 1
-// It needs retry-toolbox/retry_ctx, revision 2 or later, in the same package.
+// retry-toolbox/retry_http, revision 2
+// It needs retry-toolbox/retry_ctx, revision 3 or later, in the same package.
 //
 // The waits are those of Retrier: by default 13 attempts, with 33 to 66 s of waiting.
 //
-//	client := &http.Client{
-//		Transport: RetryTransport{Retrier: Retrier{AttemptTimeout: 10 * time.Second}},
-//		Timeout:   30 * time.Second,
-//	}
+//	base := http.DefaultTransport.(*http.Transport).Clone()
+//	base.HTTP2 = &http.HTTP2Config{SendPingTimeout: 10 * time.Second} // Go 1.24 or later
+//	client := &http.Client{Transport: RetryTransport{Base: base}, Timeout: 30 * time.Second}
 //
 // Nothing is logged. This copy is yours: see "Tailor it" at the end.
 //
 // Set a deadline, with Client.Timeout or the request's context. Without one,
 // twelve answers of "Retry-After: 300" take more than an hour.
 //
-// Set AttemptTimeout too. A dead HTTP/2 connection gives no error, so only a
-// timeout shows it. A POST with no idempotency key is not repeated after a timeout,
-// so later POSTs keep using that connection. To prevent that, set
-// HTTP2Config.SendPingTimeout on Base (Go 1.24 or later).
+// Set SendPingTimeout too. A dead HTTP/2 connection gives no error until a ping
+// fails, so without pings every attempt would use that connection again.
 //
-// If an SDK retries by itself, turn that off, or the attempts multiply. A response
-// body that fails while you read it is not retried: see retry-toolbox/download.
+// If an SDK retries by itself, keep its retries and do not add this transport.
+// The SDK knows which of its POSTs are safe, and it can send a body again that
+// has no GetBody. With both, the attempts multiply.
+//
+// A response body that fails while you read it is not retried. For that, add
+// retry-toolbox/retry_ctx/download.go.
 
 package main
 
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -46,6 +49,9 @@ import (
 // retryHTTPReadTime is kept free before a deadline, so that the caller can read the last response.
 const retryHTTPReadTime = 20 * time.Millisecond
 
+// An error page is read before a repeat, but only within these limits. See discard.
+const retryHTTPPageBytes, retryHTTPPageTime = 64 << 10, 250 * time.Millisecond
+
 // A RetryTransport is an [http.RoundTripper] that behaves like Base, but fails
 // less often. Its zero value is ready to use, and goroutines can share it.
 //
@@ -57,72 +63,80 @@ const retryHTTPReadTime = 20 * time.Millisecond
 //	req.GetBody = func() (io.ReadCloser, error) { return os.Open(path) }
 //
 // A POST that the server may have applied is repeated only if it has an
-// idempotency key. If an API's POSTs are always safe to repeat (a search, for
-// example), this line says so and sends no header:
+// idempotency key. If an API's POSTs are always safe to repeat (a search, or a
+// question to a language model), this line says so and sends no header:
 //
 //	req.Header["Idempotency-Key"] = nil
 type RetryTransport struct {
-	// Retrier gives the waits. Here its AttemptTimeout limits the time until the
-	// response's headers arrive, including the upload. It does not limit the body.
+	// Retrier gives the waits. Its OnError gets a *[RetryTransportError].
+	//
+	// Its AttemptTimeout limits the time until the response's headers arrive. Set
+	// it only if the server sometimes hangs, and make it longer than the slowest
+	// healthy request. It includes the wait for a connection and the upload, and
+	// it also ends a POST that cannot be repeated.
 	Retrier Retrier
 
-	// Base sends each attempt. nil means http.DefaultTransport.
+	// Base sends each attempt, and owns the connections. nil means http.DefaultTransport.
+	//
+	// Put code that signs a request, or adds a one-time token, in Base. Then it
+	// runs for each attempt. A client's cookie jar sees only the last response.
 	Base http.RoundTripper
 }
 
 // RoundTrip sends req, and repeats it if that is useful and safe: see verdict.
 //
 // When it gives up on a status, it returns that response, unread, and a nil error.
-// It also does so when the deadline leaves no time for an attempt as slow as the
-// last one. An error that is not retried comes back as Base returned it. Any
-// other error is the one from [Retrier.Do].
+// It gives up before a wait would reach the deadline. But if the deadline passes
+// during an attempt, there is no response, and the error names the failure before it.
+//
+// An error that is not retried comes back as Base returned it. Any other error
+// is a *[RetryTransportError], and matches what the error of [Retrier.Do] would.
 func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	last, timedOut := new(retryHTTPAttempt), false
-
-	// giveUp stops Do. Attempts use req's context, so their response can still be read.
-	loop, giveUp := context.WithCancel(req.Context())
-	defer giveUp()
-
-	r := t.Retrier
-	r.AttemptTimeout = 0 // send applies it, because Do's timeout would also end the response's body
-	r.OnError = func(attempt int, err error, wait time.Duration) {
-		// A 503 tells the caller more than "deadline exceeded". So return it now
-		// if an attempt as slow as this one could not finish before the deadline.
-		deadline, ok := loop.Deadline()
-		if ok && last.resp != nil && time.Until(deadline)-wait < time.Since(last.start)+retryHTTPReadTime {
-			giveUp()
-			wait = 0
+	var previous error
+	applied := false // whether the server may have applied an earlier attempt
+	for attempt := 1; ; attempt++ {
+		if stop := t.Retrier.check(retryHTTPContext(req), previous); stop != nil {
+			if attempt == 1 && req.Body != nil {
+				_ = req.Body.Close() // a RoundTripper must always close it, and Base never got it
+			}
+			return nil, &RetryTransportError{req, nil, stop}
 		}
-		if wait > 0 {
-			last.discard() // before the wait, so that other requests can have a connection
+
+		// Send, and judge the result.
+		a := t.send(req, attempt)
+		failure := a.verdict(req, applied)
+		if failure == nil {
+			return a.resp, nil
+		}
+
+		// Plan as Do does, but never wait into the deadline.
+		wait, stop := t.Retrier.plan(retryHTTPContext(req), attempt, failure, previous)
+		late := stop == nil && !a.fitsAfter(req.Context(), wait)
+		if late {
+			wait, stop = 0, fmt.Errorf("%w, as the deadline is too near: %w", ErrRetriesExhausted, failure)
 		}
 		if t.Retrier.OnError != nil {
-			t.Retrier.OnError(attempt, err, wait)
+			t.Retrier.OnError(attempt, &RetryTransportError{req, a.resp, failure}, wait)
 		}
-	}
-	err := r.Do(loop, func(context.Context) error {
-		last.discard() // after a wait of 0, the response is still open
-		last = &retryHTTPAttempt{number: last.number + 1, start: time.Now()}
-		t.send(req, last, timedOut)
-		if last.err != nil && req.Context().Err() != nil {
-			<-loop.Done() // it ends a moment after its parent; then Do stops and reports why
-			return last.err
-		}
-		timedOut = timedOut || (last.err != nil && isRetryHTTPTimeout(last.err))
-		return last.verdict(req)
-	})
 
-	notRetried := last.err != nil && (last.number == 1 || errors.Is(err, ErrNotRetryable))
-	switch {
-	case last.number == 0 && req.Body != nil:
-		_ = req.Body.Close() // a RoundTripper must always close it, and Base never got it
-	case last.resp != nil:
-		last.resp.Request = req // Base saw only a copy of it
-		return last.resp, last.err
-	case notRetried, err == nil: // err is nil if Base returned neither a response nor an error
-		return nil, last.err
+		// Return. A response, or an error that was not retried, is as Base gave it.
+		if stop != nil {
+			if a.resp != nil || errors.Is(stop, ErrNotRetryable) || (attempt == 1 && !late) {
+				return a.resp, a.err
+			}
+			return nil, &RetryTransportError{req, nil, stop}
+		}
+
+		// Or wait. The page is read during the wait, so a slow one does not delay the repeat.
+		previous, applied = failure, applied || a.conns.Load() > 1 || !a.refused()
+		waited := time.After(wait)
+		a.discard(min(max(wait, retryHTTPReadTime), retryHTTPPageTime))
+		select {
+		case <-waited:
+		case <-req.Context().Done():
+		case <-req.Cancel: //nolint:staticcheck // See retryHTTPContext.
+		}
 	}
-	return nil, &retryHTTPError{err, isRetryHTTPTimeout(cmp.Or(loop.Err(), last.err))}
 }
 
 // CloseIdleConnections calls the same method on Base, if Base has it.
@@ -130,100 +144,117 @@ func (t RetryTransport) CloseIdleConnections() {
 	(&http.Client{Transport: t.Base}).CloseIdleConnections()
 }
 
-// A retryHTTPAttempt is one call of Base, and its result.
-type retryHTTPAttempt struct {
-	number      int
-	start       time.Time
-	resp        *http.Response
-	err         error
-	wanted, got atomic.Int32 // how many connections Base asked for, and how many it got
+// A RetryTransportError is a failed attempt, as OnError gets it.
+type RetryTransportError struct {
+	Request  *http.Request  // the caller's
+	Response *http.Response // nil if there was none. Do not read or close its body.
+	Err      error
 }
+
+// Error names the method and the host. The rest of the URL may hold a key.
+func (e *RetryTransportError) Error() string {
+	return fmt.Sprintf("%s %s: %v", cmp.Or(e.Request.Method, "GET"), e.Request.URL.Host, e.Err)
+}
+
+// Unwrap lets [errors.Is] and [errors.As] find the failure.
+func (e *RetryTransportError) Unwrap() error { return e.Err }
+
+// Timeout reports a timeout that no cancel followed. Unwrap is not enough,
+// because os.IsTimeout and url.Error ask only the outermost error.
+func (e *RetryTransportError) Timeout() bool {
+	return isRetryHTTPTimeout(e.Err) && !errors.Is(e.Err, context.Canceled)
+}
+
+// Temporary makes this error a [net.Error].
+func (e *RetryTransportError) Temporary() bool { return e.Timeout() }
 
 // verdict is the whole policy. It returns nil for a response that is an ordinary
 // answer, NoRetry for a failure that must not be repeated, and otherwise the failure.
-// A request is repeated only if it matches a line in each of these two lists:
-//
-//	Worth repeating
-//	  408, 425, 429
-//	  5xx, but not 501, 505 or 511
-//	  403 or 413 with Retry-After      a rate limit
-//	  409 on a retry that has a key    the first request is still running
-//	  a failure of the network         see isRetryHTTPNetworkError
-//
-//	Safe to repeat, if there is no body or there is a GetBody
-//	  GET, HEAD, OPTIONS, TRACE        RFC 9110, 9.2.2
-//	  PUT, DELETE with no condition    a repeated DELETE may get 404
-//	  a request that has a key         Idempotency-Key or X-Idempotency-Key
-//	  a request that was not applied   it got no connection, 429, or 403 with Retry-After
-//
-// A condition such as "If-None-Match: *" makes a repeat unsafe. If the first
-// write succeeded, the repeat gets 412, and the caller thinks that it failed.
-func (a *retryHTTPAttempt) verdict(req *http.Request) error {
+// A repeat must be both useful and safe. applied is true if the server may have
+// applied an earlier attempt.
+func (a *retryHTTPAttempt) verdict(req *http.Request, applied bool) error {
 	has := func(name string) bool { _, ok := req.Header[name]; return ok }
-	keyed := has("Idempotency-Key") || has("X-Idempotency-Key")
-	conditional := has("If-Match") || has("If-None-Match") || has("If-Unmodified-Since")
-	// In net/http, an empty method means GET.
-	idempotent := keyed || slices.Contains([]string{"", "GET", "HEAD", "OPTIONS", "TRACE"}, req.Method) ||
-		(!conditional && (req.Method == "PUT" || req.Method == "DELETE"))
-	rewindable := req.Body == nil || req.Body == http.NoBody || req.GetBody != nil
+	isNil := func(name string) bool { return has(name) && len(req.Header[name]) == 0 }
+	sentKey := strings.TrimSpace(req.Header.Get("Idempotency-Key")+req.Header.Get("X-Idempotency-Key")) != ""
 
-	// A dial error does not prove that nothing was sent, because Base may have
-	// tried twice. Only httptrace can prove it, and only if Base reports to it.
-	notApplied := a.wanted.Load() > 0 && a.got.Load() == 0
+	// To the repeat of a key, 409 means that the first request is still running.
+	// If there were two connections, net/http itself has made a repeat.
 	failure := a.err
-	if a.resp != nil {
-		status := a.resp.StatusCode
-		// With two connections, net/http has itself sent the request twice.
-		stillRunning := status == 409 && keyed && (a.number > 1 || a.got.Load() > 1)
-		if !isRetryHTTPStatus(a.resp) && !stillRunning {
-			return nil
-		}
-		failure, notApplied = retryHTTPStatusError(a.resp), status == 429 || status == 403
+	if a.resp != nil && (isRetryHTTPStatus(a.resp) || (a.resp.StatusCode == 409 && sentKey && (applied || a.conns.Load() > 1))) {
+		failure = retryHTTPStatusError(a.resp)
 	}
-	worth := a.resp != nil || isRetryHTTPNetworkError(a.err)
-	if worth && rewindable && (idempotent || notApplied) {
+
+	switch {
+	case failure == nil, retryHTTPContext(req).Err() != nil: // an answer, or the caller has stopped waiting
 		return failure
+	case a.err != nil && !isRetryHTTPNetworkError(a.err, a.unanswered.Load()):
+		return NoRetry(failure)
+	case req.Body != nil && req.Body != http.NoBody && req.GetBody == nil:
+		return NoRetry(fmt.Errorf("the body has no GetBody: %w", failure))
+	case a.refused(), sentKey, isNil("Idempotency-Key"), isNil("X-Idempotency-Key"):
+		return failure
+	case slices.Contains([]string{"", "GET", "HEAD", "OPTIONS", "TRACE"}, req.Method): // in net/http, "" means GET
+		return failure
+	case req.Method != "PUT" && req.Method != "DELETE":
+		return NoRetry(fmt.Errorf("it may have been applied, and has no idempotency key: %w", failure))
+	case has("If-Match"), has("If-None-Match"), has("If-Unmodified-Since"):
+		// If the write succeeded, a repeat gets 412, and the caller thinks that it failed.
+		return NoRetry(fmt.Errorf("it may have been applied, and has a condition: %w", failure))
 	}
-	return NoRetry(failure)
+	return failure // PUT and DELETE are idempotent (RFC 9110, 9.2.2), but a repeated DELETE may get 404
+}
+
+// refused reports whether the server did not apply the request. For 429, and for
+// 403 with Retry-After, that is a custom and no RFC's promise. A dial error is no
+// proof, because Base may have tried twice. Only httptrace can show that nothing was sent.
+func (a *retryHTTPAttempt) refused() bool {
+	if a.resp != nil {
+		return a.resp.StatusCode == 429 || a.resp.StatusCode == 403
+	}
+	return a.unanswered.Load() && a.conns.Load() == 0
 }
 
 // isRetryHTTPStatus reports whether a later request may get a better status.
+// With Retry-After, a 403 or a 413 is a rate limit.
 func isRetryHTTPStatus(resp *http.Response) bool {
 	status := resp.StatusCode
 	return slices.Contains([]int{408, 425, 429}, status) ||
-		(status/100 == 5 && !slices.Contains([]int{501, 505, 511}, status)) ||
+		(status/100 == 5 && !slices.Contains([]int{501, 505, 507, 511}, status)) ||
 		((status == 403 || status == 413) && resp.Header.Get("Retry-After") != "")
 }
 
-// isRetryHTTPNetworkError reports whether err is a temporary network failure. An
-// unknown error is not one: it may be Base's own, such as a refused token.
-func isRetryHTTPNetworkError(err error) bool {
+// isRetryHTTPNetworkError reports whether err is a network failure that waiting
+// may cure. Many such errors have no exported type, so it also counts any error
+// that interrupted the wait for the server. Any other error may be Base's own,
+// such as a refused token, or an answer that is not HTTP.
+func isRetryHTTPNetworkError(err error, interrupted bool) bool {
+	cause := err // the innermost error, because a wrapper's text may hold a URL
+	for errors.Unwrap(cause) != nil {
+		cause = errors.Unwrap(cause)
+	}
 	var dns *net.DNSError
 	switch {
-	case err == nil, errors.As(err, new(*net.AddrError)), retryHTTPBadTLS.MatchString(err.Error()):
-		return false
 	case errors.As(err, &dns):
 		return !dns.IsNotFound
+	case errors.As(err, new(*tls.CertificateVerificationError)), errors.As(err, new(*net.AddrError)), errors.As(err, new(*fs.PathError)),
+		errors.Is(err, http.ErrSchemeMismatch), retryHTTPPermanent.MatchString(cause.Error()):
+		return false
 	}
-	return errors.As(err, new(*net.OpError)) || errors.Is(err, io.EOF) ||
-		isRetryHTTPTimeout(err) || retryHTTPLostConn.MatchString(err.Error())
+	return interrupted || errors.As(err, new(*net.OpError)) || errors.As(cause, new(net.Error)) ||
+		isRetryHTTPTimeout(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
-// A TLS setting is wrong on one side. Most of these errors have no exported type:
-//
-//	remote error: tls: protocol version not supported
-var retryHTTPBadTLS = regexp.MustCompile(`tls: .*(certificate|handshake|name|protocol)`)
+// retryHTTPPermanent matches permanent errors that have no one type to look for. It
+// reads only the first words, so a URL or a host's name later in the text cannot match.
+var retryHTTPPermanent = regexp.MustCompile(`^(x509|gzip|flate): ` + // x509: certificate has expired
+	`|^tls: [\w ']*(certificate|handshake|name|protocol|version)` + // tls: protocol version not supported
+	`|(?i)^[\w/ ]*(authentication|unauthorized|forbidden|not allowed)[\w ]*$`) // a proxy says: Forbidden
 
-// The connection or the HTTP/2 stream was lost, or a proxy could not open one.
-// Most of these have no exported type either:
-//
-//	stream error: stream ID 3; INTERNAL_ERROR; received from peer
-var retryHTTPLostConn = regexp.MustCompile(`connection (refused|reset|broken|error:)|server closed idle|unexpected EOF|` +
-	`stream error:|GOAWAY|http2: client conn|Bad Gateway$|Unavailable$|Gateway Time-?out$|Too Many Requests$`)
-
+// isRetryHTTPTimeout looks further than the first Timeout method, which may not unwrap.
 func isRetryHTTPTimeout(err error) bool {
 	var timeout interface{ Timeout() bool }
-	return errors.As(err, &timeout) && timeout.Timeout()
+	return errors.Is(err, context.DeadlineExceeded) ||
+		(errors.As(err, &timeout) && (timeout.Timeout() || isRetryHTTPTimeout(errors.Unwrap(err))))
 }
 
 // retryHTTPStatusError describes a status, with the wait that the server asks for.
@@ -242,60 +273,93 @@ func retryHTTPAskedWait(header http.Header) time.Duration {
 		serverNow, _ := http.ParseTime(header.Get("Date"))
 		return date.Sub(cmp.Or(serverNow, time.Now()))
 	}
-	if strings.Trim(value, "0123456789.") != "" { // ParseFloat also accepts "Inf" and "NaN"
+	first, _, _ := strings.Cut(value, ",")         // some servers send a list, such as "30,120"
+	if strings.Trim(first, "0123456789. ") != "" { // ParseFloat also accepts "Inf" and "NaN"
 		return 0
 	}
-	seconds, _ := strconv.ParseFloat(value, 64)
+	seconds, _ := strconv.ParseFloat(strings.TrimSpace(first), 64)
 	return time.Duration(min(seconds, 1e9) * float64(time.Second)) // 1e9 s is 31 years, and cannot overflow
 }
 
-// send makes one attempt. It changes only a copy of req, as a RoundTripper must.
-func (t RetryTransport) send(req *http.Request, a *retryHTTPAttempt, afterTimeout bool) {
-	req = req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
-		GetConn: func(string) { a.wanted.Add(1) },
-		GotConn: func(httptrace.GotConnInfo) { a.got.Add(1) },
-	}))
-	// HTTP/2 would use a dead connection for ever. With Close, this attempt may
-	// still use it, but the next one does not. An upgrade to WebSocket does not
-	// use HTTP/2, and Close could make it fail.
-	req.Close = req.Close || (afterTimeout && req.Header.Get("Upgrade") == "")
-	// Client.Timeout sets both a deadline and the deprecated Cancel. The error from
-	// Cancel looks permanent, and would hide the 503 before it. So use only the deadline.
-	if _, ok := req.Context().Deadline(); ok {
-		req.Cancel = nil //nolint:staticcheck // See above.
-	}
-	if a.number > 1 && req.GetBody != nil {
-		if req.Body, a.err = req.GetBody(); a.err != nil {
-			return
-		}
-	}
-
-	base, limit := cmp.Or(t.Base, http.DefaultTransport), t.Retrier.AttemptTimeout
-	if limit <= 0 {
-		a.resp, a.err = base.RoundTrip(req) //nolint:bodyclose // discard or the caller closes it.
-		return
-	}
-	// context.WithTimeout would also limit the body. This timer can be stopped.
-	ctx, cancel := context.WithCancel(req.Context())
-	timer := time.AfterFunc(limit, cancel)
-	a.resp, a.err = base.RoundTrip(req.WithContext(ctx)) //nolint:bodyclose // As above.
-	switch {
-	case !timer.Stop():
-		a.discard() // a response that came just too late cannot be read
-		a.err = &retryHTTPError{fmt.Errorf("no response after %v: %w", limit, context.DeadlineExceeded), true}
-	case a.resp == nil || a.resp.Body == nil || a.resp.StatusCode == http.StatusSwitchingProtocols:
-		cancel() // the body of a 101 is a connection: it does not need ctx, and must keep its Write method
-	default:
-		a.resp.Body = retryHTTPBody{a.resp.Body, cancel}
-	}
+// A retryHTTPAttempt is one request, what httptrace saw of it, and its result.
+type retryHTTPAttempt struct {
+	start      time.Time
+	cancel     func()       // ends this attempt's context, and so the reading of its response
+	conns      atomic.Int32 // how many connections it got
+	unanswered atomic.Bool  // it asked for a connection, and no response has begun
+	resp       *http.Response
+	err        error
 }
 
-// discard forgets the result. It closes a body without reading it, because an error page may never end.
-func (a *retryHTTPAttempt) discard() {
-	if a.resp != nil && a.resp.Body != nil {
-		_ = a.resp.Body.Close()
+// newRetryHTTPAttempt also returns the context that the request must be sent with.
+func newRetryHTTPAttempt(ctx context.Context) (context.Context, *retryHTTPAttempt) {
+	ctx, cancel := context.WithCancel(ctx)
+	a := &retryHTTPAttempt{start: time.Now(), cancel: cancel}
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn:              func(string) { a.unanswered.Store(true) },
+		GotConn:              func(httptrace.GotConnInfo) { a.conns.Add(1) },
+		GotFirstResponseByte: func() { a.unanswered.Store(false) },
+	}), a
+}
+
+// send makes one attempt. Base gets a copy of req, so what it adds is not there twice in a repeat.
+func (t RetryTransport) send(req *http.Request, attempt int) *retryHTTPAttempt {
+	ctx, a := newRetryHTTPAttempt(req.Context())
+	sent := req.Clone(ctx)
+	sent.Trailer = req.Trailer // the caller may fill it in while the body is read
+	if attempt > 1 && req.GetBody != nil {
+		sent.Body, a.err = req.GetBody()
 	}
-	a.resp, a.err = nil, nil
+	var timer *time.Timer // context.WithTimeout would also limit the body, but a timer can be stopped
+	if t.Retrier.AttemptTimeout > 0 {
+		timer = time.AfterFunc(t.Retrier.AttemptTimeout, a.cancel)
+	}
+	if a.err == nil {
+		a.resp, a.err = cmp.Or(t.Base, http.DefaultTransport).RoundTrip(sent) //nolint:bodyclose // discard or the caller closes it.
+	}
+
+	switch {
+	case timer != nil && !timer.Stop():
+		a.discard(0) // a response that came just too late cannot be read
+		// An OpError is a timeout to os.IsTimeout. An error made with %w is not.
+		a.resp, a.err = nil, &net.OpError{Op: fmt.Sprint("no response after ", t.Retrier.AttemptTimeout), Err: context.DeadlineExceeded}
+	case a.err != nil, a.resp == nil:
+		a.cancel()
+		a.resp, a.err = nil, cmp.Or(a.err, errors.New("the transport returned no response and no error"))
+	case a.resp.Body == nil, a.resp.Body == http.NoBody, a.resp.StatusCode == http.StatusSwitchingProtocols:
+		a.cancel() // the body of a 101 is a connection: it does not need ctx, and must keep its Write method
+		a.resp.Request = req
+	default:
+		a.resp.Request, a.resp.Body = req, retryHTTPBody{a.resp.Body, a.cancel}
+	}
+	return a
+}
+
+// fitsAfter reports whether another attempt, after wait, can end before ctx's deadline.
+// A 503 tells the caller more than "deadline exceeded", so a response is given up
+// only if there is time for an attempt as slow as this one. An error is returned in
+// time too: after Client.Timeout, http.Client keeps only an error's text.
+func (a *retryHTTPAttempt) fitsAfter(ctx context.Context, wait time.Duration) bool {
+	need := retryHTTPReadTime
+	if a.resp != nil {
+		need += time.Since(a.start)
+	}
+	deadline, ok := ctx.Deadline()
+	return !ok || time.Until(deadline)-wait >= need
+}
+
+// discard closes the response. It first reads what is left of a short body, because
+// HTTP/1.1 can use the connection again only then. A body may never end, so after
+// limit it cancels the context. Close is not a documented way to end a Read.
+func (a *retryHTTPAttempt) discard(limit time.Duration) {
+	if a.resp == nil || a.resp.Body == nil {
+		return
+	}
+	defer time.AfterFunc(limit, a.cancel).Stop()
+	if a.resp.StatusCode != http.StatusSwitchingProtocols { // a cancel does not end the Read of a 101
+		_, _ = io.CopyN(io.Discard, a.resp.Body, retryHTTPPageBytes)
+	}
+	_ = a.resp.Body.Close()
 }
 
 // A retryHTTPBody releases its attempt's context when it is closed.
@@ -306,16 +370,18 @@ type retryHTTPBody struct {
 
 func (b retryHTTPBody) Close() error { defer b.cancel(); return b.ReadCloser.Close() }
 
-// A retryHTTPError is a [net.Error]. os.IsTimeout and url.Error ask only the
-// outermost error whether it is a timeout, so wrapping with %w would hide that.
-type retryHTTPError struct {
-	error
-	timeout bool
+// retryHTTPContext returns req's context. Request.Cancel is a deprecated way to end a
+// request, which Client.Timeout still uses. Once that is closed, the result has ended too.
+func retryHTTPContext(req *http.Request) context.Context {
+	select {
+	case <-req.Cancel: //nolint:staticcheck // See above.
+		ctx, cancel := context.WithCancel(req.Context())
+		cancel()
+		return ctx
+	default:
+		return req.Context()
+	}
 }
-
-func (e *retryHTTPError) Unwrap() error   { return e.error }
-func (e *retryHTTPError) Timeout() bool   { return e.timeout }
-func (e *retryHTTPError) Temporary() bool { return e.timeout }
 
 // Tailor it: replace the lines marked - with the lines marked +.
 //
@@ -326,6 +392,13 @@ func (e *retryHTTPError) Temporary() bool { return e.timeout }
 //	+ 	return wait
 //	+ }
 //	+ value := header.Get("Retry-After")
+//
+// Stop when a vendor's own header says so, here Should-Retry:
+//
+//	- case req.Body != nil && req.Body != http.NoBody && req.GetBody == nil:
+//	+ case a.resp != nil && a.resp.Header.Get("Should-Retry") == "false":
+//	+ 	return NoRetry(fmt.Errorf("the server asks for no retry: %w", failure))
+//	+ case req.Body != nil && req.Body != http.NoBody && req.GetBody == nil:
 //
 // Retry a host that does not resolve yet, such as a container that is still starting:
 //

@@ -40,6 +40,20 @@ func waitsAMinuteFor(header, value string) func(*testing.T) bool {
 	}
 }
 
+func attemptsUnderShouldRetry(value string, want int) func(*testing.T) bool {
+	return func(t *testing.T) (holds bool) {
+		synctest.Test(t, func(t *testing.T) {
+			attempts := 0
+			err := get(t.Context(), func(*http.Request) (*http.Response, error) {
+				attempts++
+				return web.Answer(503, "Should-Retry", value), nil
+			})
+			holds = err == nil && attempts == want
+		})
+		return holds
+	}
+}
+
 func downloadStallsAfter5Minutes(t *testing.T) (holds bool) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()

@@ -83,6 +83,11 @@ func TestDownloadOnRealServers(t *testing.T) {
 			"no Host":                  to("http:///?key=SECRET"),
 			"parse Location":           to("/%zz?key=SECRET"),
 			"invalid port":             to("http://localhost:99999/?key=SECRET"),
+			"gzip: invalid header": func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Content-Encoding", "gzip")
+				_, _ = io.WriteString(w, "this is not gzip")
+			},
+			"HTTP response to HTTPS": to(strings.Replace(loopback(t, 200).URL, "http", "https", 1)),
 			"the limit is 4 bytes": func(w http.ResponseWriter, _ *http.Request) {
 				w.Header().Set("Content-Encoding", "gzip")
 				zw := gzip.NewWriter(w)

@@ -123,9 +123,9 @@ func refuseOnce(s *Server) {
 	s.Refuse = func() bool { return dials.Add(1) == 1 }
 }
 
-// silentConn leaves a dead connection in the pool, with another request waiting on it.
+// silentConn turns on pings, and leaves a dead connection in the pool, with a stuck upload on it.
 func silentConn(t *testing.T, s *Server) http.RoundTripper {
-	s.Transport.ResponseHeaderTimeout = 500 * time.Millisecond
+	s.Transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 200 * time.Millisecond, PingTimeout: time.Second}
 	Send(t.Context(), s.Client(), "GET", s.URL+"/warm-up", nil)
 	s.Silence()
 	neverEnds, w := io.Pipe()
@@ -141,11 +141,31 @@ func loopback(t *testing.T, status int) *httptest.Server {
 	return s
 }
 
-func proxyThatAnswers(status int) func(*testing.T, *Server) http.RoundTripper {
+// rawServer answers each request with these bytes, and returns its address.
+func rawServer(t *testing.T, answer string) string {
+	s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		_, _ = io.WriteString(conn, answer)
+		_ = conn.Close()
+	}))
+	t.Cleanup(s.Close)
+	return s.Listener.Addr().String()
+}
+
+func proxyThatAnswers(status string) func(*testing.T, *Server) http.RoundTripper {
 	return func(t *testing.T, s *Server) http.RoundTripper {
-		s.Transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: loopback(t, status).Listener.Addr().String()})
+		s.Transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: rawServer(t, "HTTP/1.1 "+status+"\r\n\r\n")})
 		return s.Transport
 	}
+}
+
+func portThatIsNotHTTP(t *testing.T, s *Server) http.RoundTripper {
+	address := &url.URL{Scheme: "http", Host: rawServer(t, "-ERR unknown command\r\n")}
+	return Stub(func(req *http.Request) (*http.Response, error) {
+		req = req.Clone(req.Context())
+		req.URL = address
+		return s.Transport.RoundTrip(req)
+	})
 }
 
 func refusedToken(t *testing.T, s *Server) http.RoundTripper {
@@ -181,16 +201,18 @@ var Scenarios = []Scenario{
 	{"A GET gets 408", "200 after 2", script{method: "GET", steps: []int{408, 200}}.run},
 	{"A GET gets 302, and then 404", "404 after 2", script{method: "GET", steps: []int{302, 404}}.run},
 	{"A POST gets 502", "502 after 1", script{method: "POST", steps: []int{502}}.run},
+	{"A POST with an empty key gets 502", "502 after 1", script{method: "POST", header: []string{"Idempotency-Key", ""}, steps: []int{502}}.run},
 	{"A POST loses its reply", "error after 1", script{method: "POST", steps: []int{reset, 200}}.run},
 	{"A POST finds the port closed, and then gets 429", "200 after 3", script{method: "POST", steps: []int{429, 200}, client: with(refuseOnce)}.run},
 	{"A POST with a key loses its reply, and its repeat gets 409", "201 after 3", script{method: "POST", header: key, steps: []int{abort, 409, 201}}.run},
 	{"A POST with a key gets 409 at once", "409 after 1", script{method: "POST", header: key, steps: []int{409, 201}}.run},
+	{"A POST with a key gets 429, and then 409", "409 after 2", script{method: "POST", header: key, steps: []int{429, 409, 201}}.run},
 	{"A conditional PUT loses its reply", "error after 1", script{method: "PUT", header: []string{"If-None-Match", "*"}, steps: []int{abort, 412}}.run},
 	{"A PUT of a stream gets 503", "every body whole", script{method: "PUT", stream: true, steps: []int{503, 200}}.run},
 	{"Every attempt gets 503 with a long page, under `MaxConnsPerHost: 1`", "503 after 5", script{method: "GET", steps: []int{longPage},
 		client: with(func(s *Server) { s.Transport.MaxConnsPerHost = 1 })}.run},
 	{"A 503's page never ends", "200 after 2", script{method: "GET", steps: []int{stuckPage, 200}}.run},
-	{"A shared HTTP/2 connection goes silent", "200", func(t *testing.T, _ string, wrap Wrapper) string {
+	{"A shared HTTP/2 connection goes silent, with pings on", "200", func(t *testing.T, _ string, wrap Wrapper) string {
 		return strings.Fields(script{method: "GET", steps: []int{200}, client: silentConn}.run(t, "HTTP2", wrap))[0]
 	}},
 
@@ -203,12 +225,14 @@ var Scenarios = []Scenario{
 		s.TLS = &tls.Config{MinVersion: tls.VersionTLS12, MaxVersion: tls.VersionTLS12, ClientAuth: tls.RequireAnyClientCert}
 	}}.run},
 	{"A header holds a newline", "error after 1", script{method: "GET", header: []string{"Token", "a\nb"}}.run},
-	{"A proxy answers CONNECT with 407", "error after 1", script{method: "GET", client: proxyThatAnswers(407)}.run},
-	{"A proxy answers CONNECT with 502", "error after 5", script{method: "GET", client: proxyThatAnswers(502)}.run},
+	{"A proxy answers CONNECT with 407", "error after 1", script{method: "GET", client: proxyThatAnswers("407 Proxy Authentication Required")}.run},
+	{"A proxy answers CONNECT with `500 Unable to connect`", "error after 5", script{method: "GET", client: proxyThatAnswers("500 Unable to connect")}.run},
+	{"The port answers with something that is not HTTP", "error after 1", script{method: "GET", client: portThatIsNotHTTP}.run},
 	{"An OAuth token is refused", "error after 1", script{method: "GET", client: refusedToken}.run},
 
 	{"429 with `Retry-After: 120`", "200 after 2", asksToWait(429, "120", 0)},
 	{"429 with `Retry-After: 120.500`", "200 after 2", asksToWait(429, "120.500", 0)},
+	{"429 with `Retry-After: 120,300`", "200 after 2", asksToWait(429, "120,300", 0)},
 	{"503 with a Retry-After date", "200 after 2", asksToWait(503, "Sat, 01 Jan 2000 00:02:00 GMT", 0)},
 	{"403 with `Retry-After: 120`", "200 after 2", asksToWait(403, "120", 0)},
 	{"503 with a Retry-After of a day", "503 after 1", asksToWait(503, "86400", 0)},

@@ -102,6 +102,13 @@ func (s *Server) Silence() {
 	}
 }
 
+// Dialed returns how many connections the client has opened.
+func (s *Server) Dialed() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.conns)
+}
+
 // HasOpenConns reports whether the client has a connection that it has not closed.
 func (s *Server) HasOpenConns() bool {
 	s.mu.Lock()

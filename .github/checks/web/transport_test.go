@@ -4,12 +4,16 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -59,21 +63,110 @@ func TestTheZeroValueUsesTheDefaultTransport(t *testing.T) {
 	}
 }
 
-func TestAttemptTimeoutLeavesASilentConnectionAndNotASlowBody(t *testing.T) {
+func TestAttemptTimeoutDoesNotEndASlowBody(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		s := NewServer(t, protocol, func(w http.ResponseWriter, r *http.Request) {
-			if _ = http.NewResponseController(w).Flush(); r.URL.Path == "/slow" {
-				time.Sleep(3 * patient.AttemptTimeout)
-			}
+			_ = http.NewResponseController(w).Flush()
+			time.Sleep(3 * patient.AttemptTimeout)
 			_, _ = io.WriteString(w, r.Proto[:6])
 		})
-		Send(t.Context(), s.Client(), "GET", s.URL, nil)
-		s.Silence()
-		if got := Send(t.Context(), clientOf(s, patient), "GET", s.URL+"/slow", nil); got.Page != strings.Replace(protocol, "P", "P/", 1) {
+		if got := Send(t.Context(), clientOf(s, patient), "GET", s.URL, nil); got.Page != strings.Replace(protocol, "P", "P/", 1) {
 			t.Errorf("got %+v", got)
 		}
 	})
 }
+
+func TestPingsEndAPostOnASilentConnectionAndTheNextOneSucceeds(t *testing.T) {
+	s := NewServer(t, "HTTP2", func(http.ResponseWriter, *http.Request) {})
+	client := &http.Client{Transport: Ours(silentConn(t, s))}
+	lost, next := Send(t.Context(), client, "POST", s.URL, nil), Send(t.Context(), client, "POST", s.URL, nil)
+	if next.Status != 200 || s.Dialed() != 2 {
+		t.Errorf("got %+v and then %+v, on %d connections", lost, next, s.Dialed())
+	}
+}
+
+func TestRepeatsAfterShortPagesUseOneConnection(t *testing.T) {
+	for name, caller := range ourCallers {
+		var requests atomic.Int32
+		s := NewServer(t, "HTTP1", func(w http.ResponseWriter, _ *http.Request) {
+			if requests.Add(1) <= 4 {
+				http.Error(w, "slow down", http.StatusTooManyRequests)
+			}
+		})
+		if !caller(s.Transport, 0)(t.Context(), s.URL) || s.Dialed() != 1 {
+			t.Errorf("%s: %d requests took %d connections", name, requests.Load(), s.Dialed())
+		}
+	}
+}
+
+func TestAProxysOwnWordsDoNotMatter(t *testing.T) {
+	for status, want := range map[string]string{"502 Bad gateway": "error after 5", "503": "error after 5", "403 Forbidden": "error after 1"} {
+		if got := (script{method: "POST", client: proxyThatAnswers(status)}).run(t, "HTTP1", Ours); got != want {
+			t.Errorf("%s: got %q, want %q", status, got, want)
+		}
+	}
+}
+
+// The dials are real, but the clock is synctest's, so a busy machine cannot use up the margin.
+func TestAClosedPortIsStillARefusalUnderClientTimeout(t *testing.T) {
+	closed := closedSocket(t)
+	for range 200 {
+		synctest.Test(t, func(t *testing.T) {
+			base := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", closed) }}
+			client := &http.Client{Transport: snippets.RetryTransport{Base: base}, Timeout: time.Second}
+			if err := Send(t.Context(), client, "GET", "http://host/", nil).Err; !errors.Is(err, syscall.ECONNREFUSED) || !errors.Is(err, snippets.ErrRetriesExhausted) {
+				t.Fatalf("got %v", err)
+			}
+		})
+	}
+}
+
+func TestTheDeprecatedCancelEndsAnAttemptWithOrWithoutADeadline(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol string) {
+		for _, timeout := range []time.Duration{0, time.Hour} {
+			cancel := make(chan struct{})
+			s := NewServer(t, protocol, func(_ http.ResponseWriter, r *http.Request) { close(cancel); <-r.Context().Done() })
+			req, _ := http.NewRequestWithContext(t.Context(), "GET", s.URL, nil)
+			req.Cancel = cancel //nolint:staticcheck // Old callers still set it.
+			var waits []time.Duration
+			client := clientOf(s, snippets.Retrier{OnError: func(_ int, _ error, wait time.Duration) { waits = append(waits, wait) }})
+			client.Timeout = timeout
+			if _, err := client.Do(req); err == nil || os.IsTimeout(err) || !slices.Equal(waits, []time.Duration{0}) { //nolint:bodyclose // There is none.
+				t.Errorf("got %v after waits of %v", err, waits)
+			}
+		}
+	})
+}
+
+func TestEachAttemptSendsTheTrailerThatItsBodyFillsIn(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol string) {
+		trailers := make(chan string, 5)
+		s := NewServer(t, protocol, func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.ReadAll(r.Body)
+			trailers <- r.Trailer.Get("Sum")
+			w.WriteHeader(503)
+		})
+		req, _ := http.NewRequestWithContext(t.Context(), "PUT", s.URL, nil)
+		bodies := 0
+		req.Trailer = http.Header{"Sum": nil}
+		req.GetBody = func() (io.ReadCloser, error) {
+			bodies++
+			return io.NopCloser(io.MultiReader(strings.NewReader(payload), atEOF(func() { req.Trailer.Set("Sum", fmt.Sprint(bodies)) }))), nil
+		}
+		req.Body, _ = req.GetBody()
+		if resp, err := Ours(s.Transport).RoundTrip(req); err != nil || resp.Body.Close() != nil {
+			t.Fatal(err)
+		}
+		if got := <-trailers + <-trailers + <-trailers; got != "123" {
+			t.Errorf("got the trailers %q", got)
+		}
+	})
+}
+
+// An atEOF is an empty reader that calls a function.
+type atEOF func()
+
+func (f atEOF) Read([]byte) (int, error) { f(); return 0, io.EOF }
 
 func TestAnUpgradedConnectionCanBeWrittenTo(t *testing.T) {
 	s := NewServer(t, "HTTP1", func(w http.ResponseWriter, _ *http.Request) {
