@@ -17,7 +17,7 @@ func main() {
 	server := flakyServer()
 	client := &http.Client{Timeout: 300 * time.Millisecond}
 
-	// Watch the log: it shows the URL's host, but not its path or its key.
+	// Watch the log: it hides the URL, and so the key.
 	err := Retry("upload the report", func() error {
 		report := strings.NewReader("team,points\nCeltics,112\n") // a fresh reader for each call
 		resp, err := client.Post(server.URL+"/reports?key=SECRET", "text/csv", report)

@@ -1,7 +1,7 @@
 // Retry for a script: call a function until it works, and log each failure.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry, revision 2
+// retry-toolbox/retry, revision 3
 //
 // The waits are seconds: 13 calls, with 328 s of waiting in all.
 //
@@ -25,9 +25,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
 	"regexp"
-	"strings"
 	"time"
 )
 
@@ -45,14 +43,12 @@ const retryUnit = time.Second
 // that wraps f's last error. A panic in f is not recovered.
 //
 // Before each wait, Retry logs a warning to the default [slog.Logger]. The log
-// and the text of the returned error show only the scheme and host of a URL.
-// The name says what failed. It is shown as given, so keep secrets out of it.
+// and the text of the returned error hide every URL, so the name must say what
+// failed. The name is shown as given: keep secrets out of it.
 //
 // Each call of f must start from the beginning. Open files and build requests
 // inside f: a reader that was made outside f is empty after the first call.
 func Retry(name string, f func() error) error {
-	// "for range retryDelays" looks simpler, but it ends with its longest wait
-	// and makes no call after it. Twelve waits need thirteen calls.
 	for attempt := 1; ; attempt++ {
 		err := f()
 		if err == nil {
@@ -65,7 +61,7 @@ func Retry(name string, f func() error) error {
 		}
 
 		wait := time.Duration(retryDelays[attempt-1]) * retryUnit
-		text := hideRetrySecrets(retryLogText(err))
+		text := retrySecret.ReplaceAllString(retryLogText(err), "REDACTED")
 		slog.Warn("retrying", "name", name, "attempt", attempt, "wait", wait, "error", text)
 		time.Sleep(wait)
 	}
@@ -80,7 +76,7 @@ type RetryLimitError struct {
 
 // Error hides the same secrets as the log, because a script often ends with log.Fatal(err).
 func (e *RetryLimitError) Error() string {
-	reason := hideRetrySecrets(fmt.Sprint(e.Err))
+	reason := retrySecret.ReplaceAllString(fmt.Sprint(e.Err), "REDACTED")
 	return fmt.Sprintf("%s: gave up after attempt %d: %s", e.Name, e.Attempts, reason)
 }
 
@@ -90,69 +86,25 @@ func (e *RetryLimitError) Unwrap() error { return e.Err }
 // retryLogText gives the plain text of a timeout, which is a normal event. Any
 // other error may be a bug, so it gets its %+v form. That form includes the
 // stack trace, if the error has one.
-func retryLogText(err error) (text string) {
-	text = fmt.Sprintf("%+v", err)
-
-	// An error can be a nil pointer by mistake. fmt prints that as <nil>, but
-	// its Timeout or Unwrap method would panic. Then the text above is used.
-	defer func() { _ = recover() }()
+func retryLogText(err error) string {
 	var timeout interface{ Timeout() bool }
 	if errors.As(err, &timeout) && timeout.Timeout() {
 		return err.Error()
 	}
-	return text
+	return fmt.Sprintf("%+v", err)
 }
 
-// hideRetrySecrets removes the parts of a URL that can hold a key or a password:
-// the user, the path and the query. It works on text, because fmt.Errorf has
-// already copied the URL into the text when the error arrives here. It cannot
-// find a secret in other text, such as the MySQL DSN "me:PASSWORD@tcp(host)/db".
-func hideRetrySecrets(text string) string {
-	text = retryBadURL.ReplaceAllString(text, `"REDACTED"$2`)
-	text = retryBadPort.ReplaceAllString(text, `invalid port "REDACTED"`)
-	text = retryQuotedURL.ReplaceAllStringFunc(text, func(s string) string { return s[:2] + retryURLHost(s[2:]) })
-	text = retryBareURL.ReplaceAllStringFunc(text, retryURLHost)
-	return retryParameter.ReplaceAllString(text, "${1}REDACTED")
-}
-
-var (
-	// Go's errors quote a URL that is not valid, and then say why:
-	//	Get "https:/host/KEY": http: no Host in request URL
-	retryBadURL = regexp.MustCompile(`"(\\.|[^"\\])*"(: (\w+ protocol scheme|first path segment|http: no Host|net/url:|invalid URL))`)
-
-	// If a password has a / in it, Go takes its start for a port:
-	//	invalid port ":PASS" after host
-	retryBadPort = regexp.MustCompile(`invalid port ":[^"]*"`)
-
-	// A URL in quotes may hold spaces, so it ends at the closing quote. The first
-	// two characters of a match are not part of the URL:
-	//	Get "https://host/my files/KEY": refused
-	retryQuotedURL = regexp.MustCompile(`[ =:(]"\w+://(\\.|[^"\\\n])*`)
-
-	// Any other URL ends at a space, and punctuation at its end is not part of it.
-	// JSON may write each / as \/, and \x60 is a back quote:
-	//	dial amqp://me:PASSWORD@host/queue: refused
-	retryBareURL = regexp.MustCompile(`\w+:\\?/\\?/[^\s"<>]*[^\s"<>.,:;')\\\x60]`)
-
-	// A query parameter ends in the same way, and needs no URL before it:
-	//	GET /weather?city=New York&key=KEY: refused
-	retryParameter = regexp.MustCompile(`(\?|&|&amp;)[\w.%$\[\]-]+="?[^\s"<>]*[^\s"<>.,:;')\\\x60]`)
-)
-
-// retryURLHost keeps a URL's scheme and host. It keeps nothing if the host is not
-// certain, as in redis://PASS/WORD@host or sqlserver://host;password=PASSWORD.
-// In an http URL, an @ after the host is usually an email address, so the host is kept.
-func retryURLHost(raw string) string {
-	u, err := url.Parse(raw)
-	if err != nil || strings.Contains(u.Host, ";") ||
-		(!strings.HasPrefix(u.Scheme, "http") && strings.Contains(u.Path+u.RawQuery+u.Fragment, "@")) {
-		return "REDACTED"
-	}
-	if host := u.Scheme + "://" + u.Host; host != raw {
-		return host + "/REDACTED"
-	}
-	return raw
-}
+// retrySecret matches a whole URL or DSN (a database's address). Any part of one
+// can hold a key, so where the pattern is not sure, it hides. It does not find a
+// secret in other text, such as password=PASS, and it can miss part of a DSN's
+// password that has a space or a quote in it.
+var retrySecret = regexp.MustCompile(`` +
+	// Quoted text with a slash before its first space:  Get "/my files/KEY"
+	`"[^\s"<>]*/(\\.|[^"\\\n])*"?` +
+	// Part of a password, which Go took for a port:     invalid port ":PASS"
+	`|port ":[^"]*"` +
+	// A word with ://, ?name=, &name= or :password@:    me:PASS@tcp(host)/db
+	`|[^\s"<>]*(:\\?/\\?/|[?&][\w.%$;\[\]-]+="?|:[^\s"]+@)[^\s"]*`)
 
 // Tailor it: replace the lines marked - with the lines marked +.
 //
@@ -183,12 +135,12 @@ func retryURLHost(raw string) string {
 //	- if attempt > len(retryDelays) {
 //	+ if attempt > len(retryDelays) || errors.Is(err, os.ErrNotExist) {
 //
-// Show URLs whole, if yours hold no secret (you can then delete hideRetrySecrets):
+// Show URLs whole, if yours hold no secret (you can then delete retrySecret):
 //
-//	- text := hideRetrySecrets(retryLogText(err))
+//	- text := retrySecret.ReplaceAllString(retryLogText(err), "REDACTED")
 //	+ text := retryLogText(err)
 //
-//	- reason := hideRetrySecrets(fmt.Sprint(e.Err))
+//	- reason := retrySecret.ReplaceAllString(fmt.Sprint(e.Err), "REDACTED")
 //	+ reason := fmt.Sprint(e.Err)
 //
 //	In the test:

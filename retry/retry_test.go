@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -136,41 +137,49 @@ func TestRetryLogsAStackTraceExceptForTimeouts(t *testing.T) {
 }
 
 func TestRetryTakesANilPointerAsAFailure(t *testing.T) {
-	runRetry(t, fmt.Errorf("got %w", (*retryStackError)(nil))).wantTexts(t, "got <nil>", "got <nil>")
-	if run := runRetry(t, (*retryStackError)(nil)); !strings.HasSuffix(run.err.Error(), "<nil>") {
-		t.Fatalf("got %q, want it to name the nil", run.err)
+	var failure *time.ParseError // its Error method reads a field
+	if run := runRetry(t, failure); !strings.HasSuffix(run.err.Error(), "<nil>") || !strings.Contains(run.log[0], "<nil>") {
+		t.Fatalf("got %q and logged %q, want both to name the nil", run.err, run.log)
 	}
 }
 
-func TestRetryHidesSecretsInURLsAndNothingElse(t *testing.T) {
-	for _, c := range []struct{ name, text, want string }{ // with no want, the text stays whole
-		{name: "query", text: `Get "https://host/stats?key=SECRET": refused`, want: `Get "https://host/REDACTED": refused`},
-		{name: "path", text: `Post "https://host/a \"b\"/bot77:SECRET/send": refused`, want: `Post "https://host/REDACTED": refused`},
-		{name: "password", text: "dial amqp://worker:SECRET@host:5672/: refused", want: "dial amqp://host:5672/REDACTED: refused"}, //nolint:gosec // It is not real.
-		{name: "space", text: "GET https://host/w?q=New York&appid=SECRET: refused", want: "GET https://host/REDACTED York&REDACTED: refused"},
-		{name: "no host", text: "GET /w?key=SECRET failed", want: "GET /w?REDACTED failed"},
-		{name: "no scheme", text: `Get "host/SECRET": unsupported protocol scheme ""`, want: `Get "REDACTED": unsupported protocol scheme ""`},
-		{name: "bad URL", text: `parse "pg://me:SECRET/x@host": invalid port ":SECRET"`, want: `parse "REDACTED": invalid port "REDACTED"`},
-		{name: "one slash", text: `Get "https:/host/SECRET": http: no Host in request URL`, want: `Get "REDACTED": http: no Host in request URL`},
-		{name: "slash in a password", text: "dial redis://SECRET/x@host: refused", want: "dial REDACTED: refused"},
-		{name: "semicolons", text: "open sqlserver://host;password=SECRET: refused", want: "open REDACTED: refused"},
-		{name: "address in a query", text: "GET https://host/?to=me@SECRET failed", want: "GET https://host/REDACTED failed"},
-		{name: "HTML", text: "<p>/w?q=a b&amp;key=SECRET</p>", want: "<p>/w?REDACTED b&amp;REDACTED</p>"},
-		{name: "quoted JSON", text: `got "{\"url\":\"https://host/SECRET\",\"code\":5}"`, want: `got "{\"url\":\"https://host/REDACTED\",\"code\":5}"`},
-		{name: "escaped slashes", text: `{"url":"https:\/\/host\/SECRET"}`, want: `{"url":"https:///REDACTED"}`},
-		{name: "only a host", text: "dial tcp://host:80: refused"},
+func TestRetryHidesSecretsAndKeepsTheReason(t *testing.T) {
+	for _, c := range []struct{ name, text, reason string }{ // with no reason, the text stays whole
+		{name: "query", text: `Get "https://host/stats?key=SECRET": refused`, reason: "refused"},
+		{name: "path", text: `Post "https://host/a \"b\"/bot77:SECRET/send": refused`, reason: "refused"},
+		{name: "host", text: "GET https://SECRET.example failed", reason: "failed"},
+		{name: "password", text: "dial amqp://worker:SECRET@host/: refused", reason: "refused"}, //nolint:gosec // It is not real.
+		{name: "DSN", text: "open me:SECRET</>SECRET@tcp(host)/db: refused", reason: "refused"},
+		{name: "space", text: "GET https://host/w?q=New York&appid=SECRET: refused", reason: "refused"},
+		{name: "no host", text: `GET /SECRET?key="SECRET" failed`, reason: "failed"},
+		{name: "relative URL", text: `Get "/loop/SECRET": stopped after 10 redirects`, reason: "stopped after 10 redirects"},
+		{name: "bad Location", text: `failed to parse Location header "/dl/SECRET/100%.zip"`, reason: "failed to parse Location"},
+		{name: "bad URL", text: `parse "pg://me:SECRET/x@host": invalid port ":SECRET" after host`, reason: "after host"},
+		{name: "HTML", text: "<p>denied</p><p>/w?q=a b&amp;key=SECRET</p>", reason: "denied"},
+		{name: "JSON", text: `{"url":"https://host/SECRET","help":"see https:\/\/host\/SECRET","code":"quota"}`, reason: `"code":"quota"`},
+		{name: "quoted name", text: `exec: "rsync": executable file not found in $PATH`},
+		{name: "address", text: "dial tcp 192.0.2.1:443: i/o timeout"},
+		{name: "stack", text: "failed\n\t/go/pkg/mod/module@v1.2.0/file.go:7"},
 		{name: "XML", text: `503: <?xml version="1.0" encoding="UTF-8"?><Error><Code>SlowDown</Code></Error>`},
 		{name: "SQL", text: `UPDATE "jobs" SET "taken"=? WHERE id=?1: database is locked`},
 		{name: "question", text: `did you mean "--force"? exit status 2`},
 		{name: "Windows path", text: `open \\?\C:\data\report.csv: denied`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			if c.want == "" || !wantRetrySecretsHidden {
-				c.want = c.text
+			for _, err := range []error{errors.New(c.text), fmt.Errorf("%w: %s", os.ErrDeadlineExceeded, c.text)} {
+				run := runRetry(t, err)
+				if c.reason == "" || !wantRetrySecretsHidden {
+					run.wantTexts(t, err.Error(), err.Error())
+					continue
+				}
+				_, quoted, _ := strings.Cut(strings.TrimSpace(run.log[0]), " error=")
+				logged, _ := strconv.Unquote(quoted)
+				for _, text := range []string{logged, run.err.Error()} {
+					if strings.Contains(text, "SECRET") || !strings.Contains(text, c.reason) {
+						t.Fatalf("got %q, want %q and no secret", text, c.reason)
+					}
+				}
 			}
-			runRetry(t, errors.New(c.text)).wantTexts(t, c.want, c.want)
-			timeout := fmt.Errorf("%w: %s", os.ErrDeadlineExceeded, c.text)
-			runRetry(t, timeout).wantTexts(t, "i/o timeout: "+c.want, "i/o timeout: "+c.want)
 		})
 	}
 }

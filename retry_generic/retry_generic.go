@@ -1,7 +1,7 @@
 // Retry for a call that returns a value, with a context to cancel it.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_generic, revision 2
+// retry-toolbox/retry_generic, revision 3
 //
 // The waits are seconds: 13 calls, with 328 s of waiting in all.
 //
@@ -27,9 +27,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
 	"regexp"
-	"strings"
 	"time"
 )
 
@@ -55,8 +53,8 @@ var ErrRetryLimit = errors.New("retry limit reached")
 // not recovered.
 //
 // Before each wait, RetryValue logs a warning to the default [slog.Logger]. The
-// log and the errors that RetryValue makes show only the scheme and host of a
-// URL. Nothing is hidden in the name, or in an error that is returned unchanged.
+// log and the errors that RetryValue makes hide every URL, so the name must say what
+// failed. Nothing is hidden in the name, or in an error that is returned unchanged.
 //
 // Each call of f must start from the beginning. Open files and build requests
 // inside f: a reader that was made outside f is empty after the first call.
@@ -88,7 +86,7 @@ func RetryValue[T any](ctx context.Context, name string, retryable func(error) b
 		previous = err
 
 		// err.Error() can panic if err is a nil pointer. fmt.Sprint prints <nil>.
-		text := hideRetryValueSecrets(fmt.Sprint(err))
+		text := retryValueSecret.ReplaceAllString(fmt.Sprint(err), "REDACTED")
 		slog.WarnContext(ctx, "retrying", "name", name, "attempt", attempt, "wait", wait, "error", text)
 		select {
 		case <-time.After(wait):
@@ -121,59 +119,23 @@ type retryValueError struct {
 	err  error
 }
 
-func (e *retryValueError) Error() string { return e.name + ": " + hideRetryValueSecrets(e.err.Error()) }
+func (e *retryValueError) Error() string {
+	return e.name + ": " + retryValueSecret.ReplaceAllString(e.err.Error(), "REDACTED")
+}
+
 func (e *retryValueError) Unwrap() error { return e.err }
 
-// hideRetryValueSecrets removes the parts of a URL that can hold a key or a password:
-// the user, the path and the query. It works on text, because fmt.Errorf has
-// already copied the URL into the text when the error arrives here. It cannot
-// find a secret in other text, such as the MySQL DSN "me:PASSWORD@tcp(host)/db".
-func hideRetryValueSecrets(text string) string {
-	text = retryValueBadURL.ReplaceAllString(text, `"REDACTED"$2`)
-	text = retryValueBadPort.ReplaceAllString(text, `invalid port "REDACTED"`)
-	text = retryValueQuotedURL.ReplaceAllStringFunc(text, func(s string) string { return s[:2] + retryValueURLHost(s[2:]) })
-	text = retryValueBareURL.ReplaceAllStringFunc(text, retryValueURLHost)
-	return retryValueParameter.ReplaceAllString(text, "${1}REDACTED")
-}
-
-var (
-	// Go's errors quote a URL that is not valid, and then say why:
-	//	Get "https:/host/KEY": http: no Host in request URL
-	retryValueBadURL = regexp.MustCompile(`"(\\.|[^"\\])*"(: (\w+ protocol scheme|first path segment|http: no Host|net/url:|invalid URL))`)
-
-	// If a password has a / in it, Go takes its start for a port:
-	//	invalid port ":PASS" after host
-	retryValueBadPort = regexp.MustCompile(`invalid port ":[^"]*"`)
-
-	// A URL in quotes may hold spaces, so it ends at the closing quote. The first
-	// two characters of a match are not part of the URL:
-	//	Get "https://host/my files/KEY": refused
-	retryValueQuotedURL = regexp.MustCompile(`[ =:(]"\w+://(\\.|[^"\\\n])*`)
-
-	// Any other URL ends at a space, and punctuation at its end is not part of it.
-	// JSON may write each / as \/, and \x60 is a back quote:
-	//	dial amqp://me:PASSWORD@host/queue: refused
-	retryValueBareURL = regexp.MustCompile(`\w+:\\?/\\?/[^\s"<>]*[^\s"<>.,:;')\\\x60]`)
-
-	// A query parameter ends in the same way, and needs no URL before it:
-	//	GET /weather?city=New York&key=KEY: refused
-	retryValueParameter = regexp.MustCompile(`(\?|&|&amp;)[\w.%$\[\]-]+="?[^\s"<>]*[^\s"<>.,:;')\\\x60]`)
-)
-
-// retryValueURLHost keeps a URL's scheme and host. It keeps nothing if the host is not
-// certain, as in redis://PASS/WORD@host or sqlserver://host;password=PASSWORD.
-// In an http URL, an @ after the host is usually an email address, so the host is kept.
-func retryValueURLHost(raw string) string {
-	u, err := url.Parse(raw)
-	if err != nil || strings.Contains(u.Host, ";") ||
-		(!strings.HasPrefix(u.Scheme, "http") && strings.Contains(u.Path+u.RawQuery+u.Fragment, "@")) {
-		return "REDACTED"
-	}
-	if host := u.Scheme + "://" + u.Host; host != raw {
-		return host + "/REDACTED"
-	}
-	return raw
-}
+// retryValueSecret matches a whole URL or DSN (a database's address). Any part of one
+// can hold a key, so where the pattern is not sure, it hides. It does not find a
+// secret in other text, such as password=PASS, and it can miss part of a DSN's
+// password that has a space or a quote in it.
+var retryValueSecret = regexp.MustCompile(`` +
+	// Quoted text with a slash before its first space:  Get "/my files/KEY"
+	`"[^\s"<>]*/(\\.|[^"\\\n])*"?` +
+	// Part of a password, which Go took for a port:     invalid port ":PASS"
+	`|port ":[^"]*"` +
+	// A word with ://, ?name=, &name= or :password@:    me:PASS@tcp(host)/db
+	`|[^\s"<>]*(:\\?/\\?/|[?&][\w.%$;\[\]-]+="?|:[^\s"]+@)[^\s"]*`)
 
 // Tailor it: replace the lines marked - with the lines marked +.
 //
@@ -214,13 +176,13 @@ func retryValueURLHost(raw string) string {
 //	+ }
 //	+ previous = err
 //
-// Show URLs whole, if yours hold no secret (you can then delete hideRetryValueSecrets):
+// Show URLs whole, if yours hold no secret (you can then delete retryValueSecret):
 //
-//	- text := hideRetryValueSecrets(fmt.Sprint(err))
+//	- text := retryValueSecret.ReplaceAllString(fmt.Sprint(err), "REDACTED")
 //	+ text := fmt.Sprint(err)
 //
-//	- func (e *retryValueError) Error() string { return e.name + ": " + hideRetryValueSecrets(e.err.Error()) }
-//	+ func (e *retryValueError) Error() string { return e.name + ": " + e.err.Error() }
+//	- return e.name + ": " + retryValueSecret.ReplaceAllString(e.err.Error(), "REDACTED")
+//	+ return e.name + ": " + e.err.Error()
 //
 //	In the test:
 //	- const wantRetryValueSecretsHidden = true

@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -185,35 +186,43 @@ func TestRetryValueTakesANilPointerAsAFailure(t *testing.T) {
 	}
 }
 
-func TestRetryValueHidesSecretsInURLsAndNothingElse(t *testing.T) {
-	for _, c := range []struct{ name, text, want string }{ // with no want, the text stays whole
-		{name: "query", text: `Get "https://host/stats?key=SECRET": refused`, want: `Get "https://host/REDACTED": refused`},
-		{name: "path", text: `Post "https://host/a \"b\"/bot77:SECRET/send": refused`, want: `Post "https://host/REDACTED": refused`},
-		{name: "password", text: "dial amqp://worker:SECRET@host:5672/: refused", want: "dial amqp://host:5672/REDACTED: refused"}, //nolint:gosec // It is not real.
-		{name: "space", text: "GET https://host/w?q=New York&appid=SECRET: refused", want: "GET https://host/REDACTED York&REDACTED: refused"},
-		{name: "no host", text: "GET /w?key=SECRET failed", want: "GET /w?REDACTED failed"},
-		{name: "no scheme", text: `Get "host/SECRET": unsupported protocol scheme ""`, want: `Get "REDACTED": unsupported protocol scheme ""`},
-		{name: "bad URL", text: `parse "pg://me:SECRET/x@host": invalid port ":SECRET"`, want: `parse "REDACTED": invalid port "REDACTED"`},
-		{name: "one slash", text: `Get "https:/host/SECRET": http: no Host in request URL`, want: `Get "REDACTED": http: no Host in request URL`},
-		{name: "slash in a password", text: "dial redis://SECRET/x@host: refused", want: "dial REDACTED: refused"},
-		{name: "semicolons", text: "open sqlserver://host;password=SECRET: refused", want: "open REDACTED: refused"},
-		{name: "address in a query", text: "GET https://host/?to=me@SECRET failed", want: "GET https://host/REDACTED failed"},
-		{name: "HTML", text: "<p>/w?q=a b&amp;key=SECRET</p>", want: "<p>/w?REDACTED b&amp;REDACTED</p>"},
-		{name: "quoted JSON", text: `got "{\"url\":\"https://host/SECRET\",\"code\":5}"`, want: `got "{\"url\":\"https://host/REDACTED\",\"code\":5}"`},
-		{name: "escaped slashes", text: `{"url":"https:\/\/host\/SECRET"}`, want: `{"url":"https:///REDACTED"}`},
-		{name: "only a host", text: "dial tcp://host:80: refused"},
+func TestRetryValueHidesSecretsAndKeepsTheReason(t *testing.T) {
+	for _, c := range []struct{ name, text, reason string }{ // with no reason, the text stays whole
+		{name: "query", text: `Get "https://host/stats?key=SECRET": refused`, reason: "refused"},
+		{name: "path", text: `Post "https://host/a \"b\"/bot77:SECRET/send": refused`, reason: "refused"},
+		{name: "host", text: "GET https://SECRET.example failed", reason: "failed"},
+		{name: "password", text: "dial amqp://worker:SECRET@host/: refused", reason: "refused"}, //nolint:gosec // It is not real.
+		{name: "DSN", text: "open me:SECRET</>SECRET@tcp(host)/db: refused", reason: "refused"},
+		{name: "space", text: "GET https://host/w?q=New York&appid=SECRET: refused", reason: "refused"},
+		{name: "no host", text: `GET /SECRET?key="SECRET" failed`, reason: "failed"},
+		{name: "relative URL", text: `Get "/loop/SECRET": stopped after 10 redirects`, reason: "stopped after 10 redirects"},
+		{name: "bad Location", text: `failed to parse Location header "/dl/SECRET/100%.zip"`, reason: "failed to parse Location"},
+		{name: "bad URL", text: `parse "pg://me:SECRET/x@host": invalid port ":SECRET" after host`, reason: "after host"},
+		{name: "HTML", text: "<p>denied</p><p>/w?q=a b&amp;key=SECRET</p>", reason: "denied"},
+		{name: "JSON", text: `{"url":"https://host/SECRET","help":"see https:\/\/host\/SECRET","code":"quota"}`, reason: `"code":"quota"`},
+		{name: "quoted name", text: `exec: "rsync": executable file not found in $PATH`},
+		{name: "address", text: "dial tcp 192.0.2.1:443: i/o timeout"},
+		{name: "stack", text: "failed\n\t/go/pkg/mod/module@v1.2.0/file.go:7"},
 		{name: "XML", text: `503: <?xml version="1.0" encoding="UTF-8"?><Error><Code>SlowDown</Code></Error>`},
 		{name: "SQL", text: `UPDATE "jobs" SET "taken"=? WHERE id=?1: database is locked`},
 		{name: "question", text: `did you mean "--force"? exit status 2`},
 		{name: "Windows path", text: `open \\?\C:\data\report.csv: denied`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			if c.want == "" || !wantRetryValueSecretsHidden {
-				c.want = c.text
-			}
 			errs := []error{errors.New(c.text)}
-			runRetryValue(t, retryValueRun{errs: errs}).wantOutage(t, errs[0], c.want)
-			runRetryValue(t, retryValueRun{errs: errs, cancelIn: 1}).wantFailure(t, 1, c.want+"; context canceled", errs[0])
+			run, cancelled := runRetryValue(t, retryValueRun{errs: errs}), runRetryValue(t, retryValueRun{errs: errs, cancelIn: 1})
+			if c.reason == "" || !wantRetryValueSecretsHidden {
+				run.wantOutage(t, errs[0], c.text)
+				cancelled.wantFailure(t, 1, c.text+"; context canceled", errs[0])
+				return
+			}
+			_, quoted, _ := strings.Cut(strings.TrimSpace(run.log[0]), " error=")
+			logged, _ := strconv.Unquote(quoted)
+			for _, text := range []string{logged, run.err.Error(), cancelled.err.Error()} {
+				if strings.Contains(text, "SECRET") || !strings.Contains(text, c.reason) {
+					t.Fatalf("got %q, want %q and no secret", text, c.reason)
+				}
+			}
 		})
 	}
 }

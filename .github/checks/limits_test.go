@@ -103,15 +103,12 @@ func TestAnErrorThatHoldsASliceIsNeverCompared(t *testing.T) {
 }
 
 // Every method of a nil *url.Error panics, Unwrap too.
-func TestLoggingSurvivesANilPointerWithUnwrap(t *testing.T) {
+func TestRetryValueSurvivesANilPointerWithUnwrap(t *testing.T) {
 	slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
 	synctest.Test(t, func(t *testing.T) {
 		var failure *url.Error
-		if err := snippets.Retry("job", func() error { return failure }); err.Error() != "job: gave up after attempt 13: <nil>" {
-			t.Errorf("Retry: got %q", err)
-		}
 		if err := retryValue(t.Context(), func(context.Context) error { return failure }); !errors.Is(err, snippets.ErrRetryLimit) {
-			t.Errorf("RetryValue: got %q", err)
+			t.Errorf("got %q", err)
 		}
 	})
 }
