@@ -111,14 +111,18 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 // under full load, any retry loop lets some writer wait for a long time. RetryTx
 // is not faster. It adds recovery from the case above, and waits that you can cancel.
 //
-// Set busy_timeout to about 100 ms. The driver may block that long in every call
-// and ignore ctx. So with the default DSN, RetryTx gives up after 10 s on mattn
-// and after 120 s on ncruces, not after 5 s. modernc's default is 0, which is too
-// short: without WAL mode, readers that overlap then make every COMMIT fail.
+// Set busy_timeout to about 100 ms, because the driver can wait that long in every
+// call. With the default DSN, RetryTx gives up after 10 s on mattn and after 120 s
+// on ncruces, not after 5 s. modernc's default is 0, which is too short: without
+// WAL mode, readers that overlap then make every COMMIT fail.
 //
 //	mattn:   file:app.db?_busy_timeout=100&_journal_mode=WAL&_txlock=immediate
 //	modernc: file:app.db?_pragma=busy_timeout(100)&_pragma=journal_mode(WAL)&_txlock=immediate
 //	ncruces: file:app.db?_pragma=busy_timeout(100)&_pragma=journal_mode(WAL)&_txlock=immediate
+//
+// A cancel does not always end the driver's own wait. mattn (v1.14.55) ignores it.
+// ncruces (v0.39.1) obeys it in BEGIN, and in a statement that is given ctx, such as
+// tx.ExecContext. modernc (v1.64.0) obeys it there, and in COMMIT too.
 //
 // fn may run again even after it returned nil, so it must
 //   - use only tx: a db.Exec is not rolled back, and runs on every attempt;
@@ -170,8 +174,8 @@ func retryTxOnce(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*
 	// error: glebarez/go-sqlite, go-libsql and old versions of modernc (v1.38.2).
 	// With other drivers this ROLLBACK has nothing to do, and does no harm.
 	//
-	// ErrTxDone and ctx.Err() mean that ctx ended and no COMMIT was sent. Then
-	// database/sql rolls back on another goroutine, and conn must not be used.
+	// ErrTxDone and ctx.Err() mean that ctx ended. Then the driver has rolled back,
+	// or database/sql does so on another goroutine, and conn must not be used.
 	if err != nil && !errors.Is(err, sql.ErrTxDone) && !errors.Is(err, ctx.Err()) {
 		_, _ = conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK")
 	}

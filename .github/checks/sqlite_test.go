@@ -163,6 +163,36 @@ func TestACancelInsideTheTransactionCommitsNothing(t *testing.T) {
 	})
 }
 
+// The lock is held until RetryTx returns, so a driver that ignored the cancel would wait for an hour.
+func TestACancelEndsTheDriversOwnWaitWhereTheCommentSaysSo(t *testing.T) {
+	for _, c := range []struct {
+		driver              ledger.Driver
+		waitsIn, held, lock string
+	}{
+		{ledger.Ncruces, "BEGIN", writeLock, "immediate"},
+		{ledger.Ncruces, "a statement", writeLock, "deferred"},
+		{ledger.Modernc, "BEGIN", writeLock, "immediate"},
+		{ledger.Modernc, "a statement", writeLock, "deferred"},
+		{ledger.Modernc, "COMMIT", readLock, "deferred"},
+	} {
+		t.Run(c.driver.Name+" in "+c.waitsIn, func(t *testing.T) {
+			l := ledger.Create(t, c.driver, "delete")
+			db, release := l.Open(t, time.Hour, c.lock), holdLock(t, l, c.held)
+			db.SetMaxOpenConns(1)
+			ctx, cancel := context.WithCancel(t.Context())
+			defer time.AfterFunc(200*time.Millisecond, cancel).Stop()
+			err := ledger.RetryTx(ctx, db, func(tx *sql.Tx) error {
+				_, err := tx.ExecContext(ctx, "INSERT INTO transfers VALUES (1, 1, 1)")
+				return err
+			})
+			if release(); !errors.Is(err, context.Canceled) {
+				t.Errorf("got %v, want context.Canceled", err)
+			}
+			wantClean(t, l, db, 0)
+		})
+	}
+}
+
 func TestAPanicRollsBackAndPassesOn(t *testing.T) {
 	eachLedger(t, ledger.Drivers, func(t *testing.T, l ledger.Ledger) {
 		db := openOne(t, l)

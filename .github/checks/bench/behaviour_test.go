@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	avast "github.com/avast/retry-go/v5"
 )
 
 func yesIf(ok bool) string { return map[bool]string{true: "yes", false: "no"}[ok] }
@@ -77,14 +80,21 @@ var scenarios = []struct {
 }
 
 func TestBehaviour(t *testing.T) {
-	columns := []string{""}
-	for _, c := range contenders {
+	// What avast returns after a cancel depends on its options.
+	columns, all := []string{""}, slices.Clone(contenders)
+	for _, c := range []struct {
+		name string
+		opts []avast.Option
+	}{{"avast, defaults", nil}, {"avast, only Attempts(0)", []avast.Option{avast.Attempts(0)}}} {
+		all = append(all, contender{c.name, buildAvast(c.opts...), avast.Unrecoverable, markRetryAfter})
+	}
+	for _, c := range all {
 		columns = append(columns, c.name)
 	}
 	table("Behaviour", columns...)
 	for _, scenario := range scenarios {
 		fmt.Printf("| %s |", scenario.name)
-		for _, c := range contenders {
+		for _, c := range all {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()

@@ -25,11 +25,13 @@ const (
 	marked       // f returns errors made by permanent or retryAfter
 )
 
+// A builder does all that can be done once, and returns a function that retries f.
+type builder func(ctx context.Context, m mode, f func() error) func() error
+
 // A contender is a way to retry.
 type contender struct {
-	name string
-	// build does all that can be done once, and returns a function that retries f.
-	build      func(ctx context.Context, m mode, f func() error) func() error
+	name       string
+	build      builder
 	permanent  func(error) error
 	retryAfter func(time.Duration) error
 }
@@ -50,9 +52,9 @@ func (hintError) Error() string { return "429" }
 var contenders = []contender{
 	{"`Do`", buildOurs, snippets.NoRetry, func(d time.Duration) error { return snippets.RetryAfter(errDown, d) }},
 	{"cenkalti", buildCenkalti, cenkalti.Permanent, func(d time.Duration) error { return cenkalti.RetryAfter(d, errDown) }},
-	{"avast", buildAvast, avast.Unrecoverable, markRetryAfter},
+	{"avast", buildAvast(avastAtItsBest...), avast.Unrecoverable, markRetryAfter},
 	{"sethvargo", buildSethvargo, markPermanent, markRetryAfter},
-	{"failsafe", buildFailsafe(false), markPermanent, markRetryAfter},
+	{"failsafe", buildFailsafe(0), markPermanent, markRetryAfter},
 }
 
 func buildOurs(ctx context.Context, m mode, f func() error) func() error {
@@ -78,16 +80,24 @@ func buildCenkalti(ctx context.Context, m mode, f func() error) func() error {
 	}
 }
 
-func buildAvast(ctx context.Context, m mode, f func() error) func() error {
-	opts := map[mode][]avast.Option{
-		patient: {avast.UntilSucceeded(), avast.MaxDelay(10 * time.Second)},
-		marked: {avast.DelayType(func(n uint, err error, config avast.DelayContext) time.Duration {
-			hint, _ := errors.AsType[hintError](err)
-			return max(time.Duration(hint), avast.BackOffDelay(n, err, config))
-		})},
-	}[m]
-	r := avast.New(append(opts, avast.Context(ctx))...)
-	return func() error { return r.Do(f) }
+// avast's defaults are 10 calls and little jitter. These options spread a herd, and keep the last error.
+var avastAtItsBest = []avast.Option{
+	avast.DelayType(avast.FullJitterBackoffDelay), avast.MaxDelay(10 * time.Second),
+	avast.UntilSucceeded(), avast.WrapContextErrorWithLastError(true),
+}
+
+func buildAvast(settings ...avast.Option) builder {
+	return func(ctx context.Context, m mode, f func() error) func() error {
+		opts := append([]avast.Option{avast.Context(ctx)}, settings...)
+		if m == marked {
+			opts = append(opts, avast.MaxDelay(0), avast.DelayType(func(n uint, err error, config avast.DelayContext) time.Duration {
+				hint, _ := errors.AsType[hintError](err)
+				return max(time.Duration(hint), avast.BackOffDelay(n, err, config))
+			}))
+		}
+		r := avast.New(opts...)
+		return func() error { return r.Do(f) }
+	}
 }
 
 // sethvargo has no default backoff. This one is made of the parts that its README shows.
@@ -114,12 +124,9 @@ func buildSethvargo(ctx context.Context, m mode, f func() error) func() error {
 	return func() error { return sethvargo.Do(ctx, backoff, call) }
 }
 
-// failsafeMargin is how long before the deadline failsafe is told to make its last call.
-// It is just enough for a call of 50 ms.
-const failsafeMargin = 60 * time.Millisecond
-
 // failsafe's default is three calls with no wait, so it is given a backoff with the range of our table.
-func buildFailsafe(toldDeadline bool) func(context.Context, mode, func() error) func() error {
+// With a margin, it is told to make its last call that long before the deadline.
+func buildFailsafe(margin time.Duration) builder {
 	return func(ctx context.Context, m mode, f func() error) func() error {
 		b := retrypolicy.NewBuilder[struct{}]().WithMaxAttempts(-1).WithBackoff(100*time.Millisecond, 10*time.Second).WithJitterFactor(0.25)
 		if m == marked {
@@ -130,8 +137,8 @@ func buildFailsafe(toldDeadline bool) func(context.Context, mode, func() error) 
 				return -1 // the backoff's own delay
 			})
 		}
-		if deadline, ok := ctx.Deadline(); ok && toldDeadline {
-			b = b.WithMaxDuration(time.Until(deadline) - failsafeMargin)
+		if deadline, ok := ctx.Deadline(); ok && margin > 0 {
+			b = b.WithMaxDuration(time.Until(deadline) - margin)
 		}
 		executor := failsafe.With(b.Build()).WithContext(ctx)
 		return func() error { return executor.Run(f) }

@@ -74,7 +74,7 @@ func fiveFailures(t *testing.T, c contender) string {
 		})
 		times = append(times, time.Since(start).Seconds()*1e6/runs)
 	}
-	return fmt.Sprintf("%.0f / %.0f", quantile(times, 0.5), allocs)
+	return fmt.Sprintf("%.0f µs, %.0f allocations", quantile(times, 0.5), allocs)
 }
 
 func TestCost(t *testing.T) {
@@ -97,9 +97,9 @@ func TestCost(t *testing.T) {
 	}
 	added := addedNanoseconds(5000, func() { _ = withCtx(ctx) }, first...)
 
-	table("Cost", "", "Success: ns / allocations", "Five failures: µs / allocations", "KB a waiting call")
+	table("Cost", "", "A success", "Five failures", "KB a waiting call")
 	for i, c := range contenders {
-		row(c.name, fmt.Sprintf("%.1f / %.0f", added[i], testing.AllocsPerRun(100, first[i])),
+		row(c.name, fmt.Sprintf("%.1f ns, %.0f allocations", added[i], testing.AllocsPerRun(100, first[i])),
 			fiveFailures(t, c), waiterKB(t, i))
 	}
 	fmt.Printf("\nOn success, Retry adds %.1f ns, RetryValue %.1f and RetryBusy %.1f.\n", added[5], added[6], added[7])

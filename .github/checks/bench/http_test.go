@@ -1,15 +1,19 @@
 package bench
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/failsafe-go/failsafe-go/failsafehttp"
+	"github.com/failsafe-go/failsafe-go/retrypolicy"
 	"github.com/hashicorp/go-retryablehttp"
 
 	"retry-toolbox/checks/snippets"
@@ -19,18 +23,57 @@ import (
 var httpColumns = []string{"", "`RetryTransport`", "go-retryablehttp", "failsafehttp"}
 
 // Both libraries are set to return the last response, which by default they drop.
-var wrappers = []web.Wrapper{
-	web.Ours,
-	func(base http.RoundTripper) http.RoundTripper {
+func retryableHTTP(set func(*retryablehttp.Client)) web.Wrapper {
+	return func(base http.RoundTripper) http.RoundTripper {
 		c := retryablehttp.NewClient()
 		c.HTTPClient.Transport, c.Logger, c.ErrorHandler = base, nil, retryablehttp.PassthroughErrorHandler
-		c.RetryWaitMin, c.RetryWaitMax = time.Millisecond, time.Millisecond
+		set(c)
 		return &retryablehttp.RoundTripper{Client: c}
-	},
-	func(base http.RoundTripper) http.RoundTripper {
-		policy := failsafehttp.NewRetryPolicyBuilder().WithMaxAttempts(5).WithDelay(time.Millisecond).ReturnLastFailure().Build()
-		return failsafehttp.NewRoundTripper(base, policy)
-	},
+	}
+}
+
+func failsafeHTTP(b retrypolicy.Builder[*http.Response]) web.Wrapper {
+	policy := b.ReturnLastFailure().Build()
+	return func(base http.RoundTripper) http.RoundTripper { return failsafehttp.NewRoundTripper(base, policy) }
+}
+
+var wrappers = []web.Wrapper{
+	web.Ours,
+	retryableHTTP(func(c *retryablehttp.Client) { c.RetryWaitMin, c.RetryWaitMax = time.Millisecond, time.Millisecond }),
+	failsafeHTTP(failsafehttp.NewRetryPolicyBuilder().WithMaxAttempts(5).WithDelay(time.Millisecond)),
+}
+
+// Under load each has 13 attempts, and waits with jitter that start near 100 ms.
+var loadWrappers = []web.Wrapper{
+	func(base http.RoundTripper) http.RoundTripper { return snippets.RetryTransport{Base: base} },
+	retryableHTTP(func(c *retryablehttp.Client) {
+		c.RetryMax, c.RetryWaitMin, c.RetryWaitMax = 12, 100*time.Millisecond, 200*time.Millisecond
+		c.Backoff = retryablehttp.RateLimitLinearJitterBackoff
+	}),
+	failsafeHTTP(failsafehttp.NewRetryPolicyBuilder().WithMaxAttempts(13).WithBackoff(100*time.Millisecond, 10*time.Second).WithJitterFactor(0.25)),
+}
+
+func TestHTTPLoad(t *testing.T) {
+	callers := []web.Caller{web.NoRetry}
+	for _, wrap := range loadWrappers {
+		callers = append(callers, func(base *http.Transport, timeout time.Duration) func(context.Context, string) bool {
+			base.ResponseHeaderTimeout = timeout
+			return web.Get(wrap(base))
+		})
+	}
+	table("HTTP load", slices.Insert(slices.Clone(httpColumns), 1, "No retry")...)
+	for _, load := range []web.Load{web.Stalled, web.Overloaded} {
+		for _, protocol := range web.Protocols {
+			cells := []string{load.Name + ", " + protocol}
+			for _, caller := range callers {
+				t.Run("", func(t *testing.T) {
+					got := load.Run(t, protocol, caller)
+					cells = append(cells, fmt.Sprintf("%d opened, %d requests, %d succeed", got.Conns, got.Requests, got.Succeeded))
+				})
+			}
+			row(cells...)
+		}
+	}
 }
 
 func TestHTTPScenarios(t *testing.T) {
@@ -52,9 +95,12 @@ func TestHTTPScenarios(t *testing.T) {
 	fmt.Printf("\nRight, of %d: %d\n", len(web.Scenarios), right)
 }
 
-// roundTrip returns a function that sends one GET, and closes its response.
+// roundTrip returns a function that sends one GET with four headers, and closes its response.
 func roundTrip(t *testing.T, transport http.RoundTripper, url string) func() {
 	req, _ := http.NewRequestWithContext(t.Context(), "GET", url, nil)
+	for _, name := range []string{"Accept", "Authorization", "Traceparent", "User-Agent"} {
+		req.Header.Set(name, "value")
+	}
 	return func() {
 		if resp, err := transport.RoundTrip(req); err != nil || resp.Body.Close() != nil {
 			t.Fatal(err)
@@ -78,7 +124,8 @@ func uploadMB(t *testing.T, wrap web.Wrapper) string {
 }
 
 func TestHTTPCost(t *testing.T) {
-	base := web.Stub(func(*http.Request) (*http.Response, error) { return web.Answer(200), nil })
+	body := io.NopCloser(strings.NewReader("ok"))
+	base := web.Stub(func(*http.Request) (*http.Response, error) { return &http.Response{StatusCode: 200, Body: body}, nil })
 	var calls []func()
 	uploads := []string{"MB held for a 100 MB upload from a stream"}
 	for _, wrap := range wrappers {

@@ -15,16 +15,16 @@ import (
 	"retry-toolbox/checks/web"
 )
 
-// This runs what "Moving from a library" in the README says of each one.
-func TestWhatTheREADMETellsAMover(t *testing.T) {
+// This runs what MOVING.md says of each one.
+func TestWhatMovingSaysOfEachLibrary(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var calls, heard int
+		var calls, told int
 		var start time.Time
 		holds := func(claim string, ok bool) {
 			if !ok {
-				t.Errorf("%s: not so, with %d calls and %d heard in %v", claim, calls, heard, time.Since(start))
+				t.Errorf("%s: not so, with %d calls and %d told in %v", claim, calls, told, time.Since(start))
 			}
-			calls, heard, start = 0, 0, time.Now()
+			calls, told, start = 0, 0, time.Now()
 		}
 		fail := func() error { calls++; return errDown }
 		forAnHour := func() context.Context {
@@ -40,8 +40,8 @@ func TestWhatTheREADMETellsAMover(t *testing.T) {
 		}
 		err := retry(fail, cenkalti.WithBackOff(cenkalti.NewConstantBackOff(time.Second)))
 		holds("cenkalti has no limit on tries, and one of 15 minutes", errors.Is(err, cenkalti.ErrMaxElapsedTime) && calls == 901)
-		err = retry(fail, cenkalti.WithMaxTries(3), cenkalti.WithNotify(func(error, time.Duration) { heard++ }))
-		holds("WithNotify misses the last failure", errors.Is(err, cenkalti.ErrExhausted) && errors.Is(err, errDown) && calls == 3 && heard == 2)
+		err = retry(fail, cenkalti.WithMaxTries(3), cenkalti.WithNotify(func(error, time.Duration) { told++ }))
+		holds("WithNotify misses the last failure", errors.Is(err, cenkalti.ErrExhausted) && errors.Is(err, errDown) && calls == 3 && told == 2)
 		holds("WithMaxElapsedTime(0) runs until the context ends", errors.Is(retry(fail, cenkalti.WithMaxElapsedTime(0)), context.DeadlineExceeded))
 		holds("Permanent stops it", errors.Is(retry(func() error { return cenkalti.Permanent(fail()) }), cenkalti.ErrPermanent) && calls == 1)
 		shortest := time.Hour
@@ -50,10 +50,13 @@ func TestWhatTheREADMETellsAMover(t *testing.T) {
 		}
 		holds("its jitter also subtracts", shortest < cenkalti.DefaultInitialInterval)
 
-		err = avast.New(avast.OnRetry(func(n uint, _ error) { heard = int(n) })).Do(fail)
-		holds("avast makes 10 calls, and OnRetry counts them from 0", errors.Is(err, errDown) && calls == 10 && heard == 9)
+		err = avast.New(avast.OnRetry(func(n uint, _ error) { told = int(n) })).Do(fail)
+		holds("avast makes 10 calls, and OnRetry counts them from 0", errors.Is(err, errDown) && calls == 10 && told == 9)
 		err = avast.New(avast.Attempts(0), avast.Context(forAnHour())).Do(fail)
 		holds("Attempts(0) runs until the context ends", errors.Is(err, context.DeadlineExceeded) && calls > 10)
+		holds("and then loses the last error", !errors.Is(err, errDown))
+		err = avast.New(avast.Attempts(0), avast.Context(forAnHour()), avast.WrapContextErrorWithLastError(true)).Do(fail)
+		holds("unless WrapContextErrorWithLastError is set", errors.Is(err, context.DeadlineExceeded) && errors.Is(err, errDown))
 		holds("Unrecoverable stops it", avast.New().Do(func() error { return avast.Unrecoverable(fail()) }) != nil && calls == 1)
 
 		c := retryablehttp.NewClient()

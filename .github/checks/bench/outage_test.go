@@ -14,7 +14,10 @@ import (
 const never = time.Duration(math.MaxInt64)
 
 // An outage is a service that is down from a client's first call, and that client's deadline.
-type outage struct{ lasts, deadline, callTakes time.Duration }
+type outage struct {
+	lasts, deadline time.Duration
+	callTakes       func() time.Duration // nil means that a call takes no time
+}
 
 // ride returns when each call began, and whether one succeeded. It needs synctest's clock.
 func (o outage) ride(t *testing.T, c contender, m mode) (calls []time.Duration, ok bool) {
@@ -24,10 +27,12 @@ func (o outage) ride(t *testing.T, c contender, m mode) (calls []time.Duration, 
 	err := c.build(ctx, m, func() error {
 		at := time.Since(start)
 		calls = append(calls, at)
-		select {
-		case <-time.After(o.callTakes):
-		case <-ctx.Done():
-			return ctx.Err()
+		if o.callTakes != nil {
+			select {
+			case <-time.After(o.callTakes()):
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		}
 		if at < o.lasts {
 			return errDown
@@ -37,30 +42,69 @@ func (o outage) ride(t *testing.T, c contender, m mode) (calls []time.Duration, 
 	return calls, err == nil
 }
 
-// missed returns the share of recoveries missed, and the mean number of calls.
-func missed(t *testing.T, c contender, m mode, shortest, longest time.Duration) string {
+// A trial is a column of missed recoveries. A call's time is log-normal, with a median of 50 ms.
+type trial struct {
+	name              string
+	shortest, longest time.Duration // deadline
+	sigma             float64
+	mode              mode
+}
+
+// run returns the percentage of recoveries missed, and a cell that also has the mean number of calls.
+func (tr trial) run(t *testing.T, c contender) (percent float64, cell string) {
 	const trials = 50_000
-	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // Seeded, so that all face the same outages.
 	var misses, total float64
-	for range trials {
-		deadline := float64(shortest) * math.Pow(float64(longest/shortest), random.Float64())
-		o := outage{time.Duration(deadline * random.Float64()), time.Duration(deadline), 50 * time.Millisecond}
+	for seed := range uint64(trials) {
+		random := rand.New(rand.NewPCG(1, seed)) //nolint:gosec // Seeded, so that all face the same outages and calls.
+		deadline := float64(tr.shortest) * math.Pow(float64(tr.longest/tr.shortest), random.Float64())
+		o := outage{time.Duration(deadline * random.Float64()), time.Duration(deadline), func() time.Duration {
+			return time.Duration(float64(50*time.Millisecond) * math.Exp(tr.sigma*random.NormFloat64()))
+		}}
 		synctest.Test(t, func(t *testing.T) {
-			calls, ok := o.ride(t, c, m)
+			calls, ok := o.ride(t, c, tr.mode)
 			if total += float64(len(calls)); !ok {
 				misses++
 			}
 		})
 	}
-	return fmt.Sprintf("%.1f%% / %.1f", 100*misses/trials, total/trials)
+	percent = 100 * misses / trials
+	return percent, fmt.Sprintf("%.1f%% missed, %.1f calls", percent, total/trials)
 }
+
+// toldTheDeadline gives failsafe the margin that is best for it in this trial.
+func (tr trial) toldTheDeadline(t *testing.T) (best string) {
+	fewest := math.Inf(1)
+	for _, ms := range []time.Duration{51, 60, 80, 100, 120, 150, 200, 300, 500} {
+		margin := ms * time.Millisecond
+		if percent, cell := tr.run(t, contender{build: buildFailsafe(margin)}); percent < fewest {
+			fewest, best = percent, fmt.Sprintf("%s, margin %d ms", cell, ms)
+		}
+	}
+	return best
+}
+
+var avastDefaults = contender{name: "avast, defaults", build: buildAvast()}
 
 func TestMissedRecoveries(t *testing.T) {
 	const s = time.Second
-	table("Missed recoveries / calls", "", "Deadline of 0.3 to 30 s", "30 to 300 s", "30 to 300 s, set up for it")
-	for _, c := range append(contenders, contender{name: "failsafe, told the deadline", build: buildFailsafe(true)}) {
-		row(c.name, missed(t, c, usual, 3*s/10, 30*s), missed(t, c, usual, 30*s, 300*s), missed(t, c, patient, 30*s, 300*s))
+	trials := []trial{
+		{"Deadline of 0.3 to 30 s", 3 * s / 10, 30 * s, 0.5, usual},
+		{"The same, and every call takes 50 ms", 3 * s / 10, 30 * s, 0, usual},
+		{"Deadline of 30 to 300 s", 30 * s, 300 * s, 0.5, usual},
+		{"The same, set up for it", 30 * s, 300 * s, 0.5, patient},
 	}
+	cells := func(name string, cell func(trial) string) []string {
+		all := []string{name}
+		for _, tr := range trials {
+			all = append(all, cell(tr))
+		}
+		return all
+	}
+	table("Missed recoveries", cells("", func(tr trial) string { return tr.name })...)
+	for _, c := range append(contenders, avastDefaults) {
+		row(cells(c.name, func(tr trial) string { _, cell := tr.run(t, c); return cell })...)
+	}
+	row(cells("failsafe, told the deadline", func(tr trial) string { return tr.toldTheDeadline(t) })...)
 }
 
 // herd runs each client alone and lays their calls over each other, as they share nothing but the clock.
@@ -79,13 +123,13 @@ func herd(t *testing.T, c contender, lasts time.Duration) string {
 			back, total, lag = append(back, last), total+len(calls), lag+last-lasts
 		}
 	})
-	return fmt.Sprintf("%d / %dk / %.1f s", peak(back), (total+500)/1000, lag.Seconds()/clients)
+	return fmt.Sprintf("peak %d, back in %.1f s, %dk calls", peak(back), lag.Seconds()/clients, (total+500)/1000)
 }
 
 func TestHerd(t *testing.T) {
 	const s = time.Second
-	table("Herd: peak in 100 ms / all calls / mean lag", "", "Down 1 s", "Down 3 s", "Down 10 s", "Down 20 s")
-	for _, c := range contenders {
+	table("Herd", "", "Down 1 s", "Down 3 s", "Down 10 s", "Down 20 s")
+	for _, c := range append(contenders, avastDefaults) {
 		row(c.name, herd(t, c, s), herd(t, c, 3*s), herd(t, c, 10*s), herd(t, c, 20*s))
 	}
 }

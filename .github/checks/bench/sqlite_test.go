@@ -105,7 +105,7 @@ func measure(t *testing.T, rounds int, more func(made int, spent time.Duration) 
 		if r.failed > 0 {
 			failed = fmt.Sprintf("%.2g%%", 100*float64(r.failed)/float64(len(r.latencies)))
 		}
-		cells = append(cells, fmt.Sprintf("%s / %.0f / %d ms", failed, quantile(rates[i], 0.5), slices.Max(r.latencies).Milliseconds()))
+		cells = append(cells, fmt.Sprintf("%s failed, %.0f commits a second, worst %d ms", failed, quantile(rates[i], 0.5), slices.Max(r.latencies).Milliseconds()))
 	}
 	return cells
 }
@@ -113,7 +113,7 @@ func measure(t *testing.T, rounds int, more func(made int, spent time.Duration) 
 func TestSQLiteLedger(t *testing.T) {
 	burst := measure(t, 5, func(made int, _ time.Duration) bool { return made < 200 })
 	full := measure(t, 1, func(_ int, spent time.Duration) bool { return spent < 8*time.Second })
-	table("SQLite: failed / commits a second / worst latency", "", "A burst of 200 each, five times", "Full load for 8 s")
+	table("SQLite", "", "A burst of 200 each, five times", "Full load for 8 s")
 	for i, s := range setups {
 		row(s.name, burst[i], full[i])
 	}
