@@ -1,4 +1,4 @@
-// Retry for a script: call a function until it works, and log each failure.
+// Retry for a script: call a function until it works, and log each retry.
 //
 // SPDX-License-Identifier: 0BSD
 // retry-toolbox/retry, revision 3

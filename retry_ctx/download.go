@@ -36,15 +36,16 @@ const downloadStall = 30 * time.Second
 // ErrDownloadTooLarge is in the error for a body over [Download]'s limit.
 var ErrDownloadTooLarge = errors.New("the body is too large")
 
-// Any byte of a plain body is progress. But net/http unpacks a gzip body in
-// pieces of up to 32 KiB, and Download sees nothing until a piece is complete.
+// net/http can hold back up to 32 KiB of a gzip or chunked body, and Download sees
+// no progress until it gets them. An OpError is used because it can be a timeout.
 var errDownloadStalled = &net.OpError{Op: fmt.Sprint("stalled: less than 32 KiB arrived in ", downloadStall), Err: os.ErrDeadlineExceeded}
 
 // Download GETs url and returns its body, of up to maxBytes.
 //
 // It retries what [RetryTransport] finds worth repeating, also in the middle of
-// the body. It also retries a 202, which means "not ready", a stall, and a host
-// that does not resolve, which is what a computer sees while it is offline.
+// the body. It also retries a 202, which means "not ready", and a host that does
+// not resolve, which is what a computer sees while it is offline. An attempt
+// fails when nothing arrives for downloadStall, so raise that for a slow server.
 //
 // r.AttemptTimeout and client.Timeout include the time for the whole body, so
 // leave them at 0 for a large file.
@@ -100,7 +101,7 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 		}
 		// A server that sees a cancel may end the body early, and with no error.
 		err = cmp.Or(readDownload(resp, body, maxBytes, watchdog), ctx.Err())
-		interrupted = !errors.Is(err, ErrDownloadTooLarge)
+		interrupted = !errors.Is(err, ErrDownloadTooLarge) // any other failure cut the body short
 	}
 	switch {
 	case err == nil:

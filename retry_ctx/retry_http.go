@@ -38,6 +38,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"net/textproto"
 	"regexp"
 	"slices"
 	"strconv"
@@ -119,7 +120,8 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 			t.Retrier.OnError(attempt, &RetryTransportError{req, a.resp, failure}, wait)
 		}
 
-		// Return. A response, or an error that was not retried, is as Base gave it.
+		// Return what Base gave, if that is a response or an error that was never
+		// going to be retried. Otherwise add the reason for stopping.
 		if stop != nil {
 			if a.resp != nil || errors.Is(stop, ErrNotRetryable) || (attempt == 1 && !late) {
 				return a.resp, a.err
@@ -128,7 +130,7 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 
 		// Or wait. The page is read during the wait, so a slow one does not delay the repeat.
-		previous, applied = failure, applied || a.conns.Load() > 1 || !a.refused()
+		previous, applied = failure, applied || !a.refused()
 		waited := time.After(wait)
 		a.discard(min(max(wait, retryHTTPReadTime), retryHTTPPageTime))
 		select {
@@ -144,7 +146,7 @@ func (t RetryTransport) CloseIdleConnections() {
 	(&http.Client{Transport: t.Base}).CloseIdleConnections()
 }
 
-// A RetryTransportError is a failed attempt, as OnError gets it.
+// A RetryTransportError is a failure that OnError gets, or that RoundTrip returns.
 type RetryTransportError struct {
 	Request  *http.Request  // the caller's
 	Response *http.Response // nil if there was none. Do not read or close its body.
@@ -159,14 +161,16 @@ func (e *RetryTransportError) Error() string {
 // Unwrap lets [errors.Is] and [errors.As] find the failure.
 func (e *RetryTransportError) Unwrap() error { return e.Err }
 
-// Timeout reports a timeout that no cancel followed. Unwrap is not enough,
-// because os.IsTimeout and url.Error ask only the outermost error.
+// Timeout reports whether the request timed out and was not cancelled. Unwrap is
+// not enough, because os.IsTimeout and url.Error ask only the outermost error.
 func (e *RetryTransportError) Timeout() bool {
 	return isRetryHTTPTimeout(e.Err) && !errors.Is(e.Err, context.Canceled)
 }
 
 // Temporary makes this error a [net.Error].
 func (e *RetryTransportError) Temporary() bool { return e.Timeout() }
+
+var retryHTTPKeys = []string{"Idempotency-Key", "X-Idempotency-Key"}
 
 // verdict is the whole policy. It returns nil for a response that is an ordinary
 // answer, NoRetry for a failure that must not be repeated, and otherwise the failure.
@@ -175,12 +179,13 @@ func (e *RetryTransportError) Temporary() bool { return e.Timeout() }
 func (a *retryHTTPAttempt) verdict(req *http.Request, applied bool) error {
 	has := func(name string) bool { _, ok := req.Header[name]; return ok }
 	isNil := func(name string) bool { return has(name) && len(req.Header[name]) == 0 }
-	sentKey := strings.TrimSpace(req.Header.Get("Idempotency-Key")+req.Header.Get("X-Idempotency-Key")) != ""
+	isSent := func(name string) bool { return strings.TrimSpace(req.Header.Get(name)) != "" }
 
-	// To the repeat of a key, 409 means that the first request is still running.
-	// If there were two connections, net/http itself has made a repeat.
+	// When a request with a key is repeated, 409 means that the first one is still
+	// running. If there were two connections, net/http itself has made a repeat.
+	isKeyedRepeat := (applied || a.conns.Load() > 1) && slices.ContainsFunc(retryHTTPKeys, isSent)
 	failure := a.err
-	if a.resp != nil && (isRetryHTTPStatus(a.resp) || (a.resp.StatusCode == 409 && sentKey && (applied || a.conns.Load() > 1))) {
+	if a.resp != nil && (isRetryHTTPStatus(a.resp) || (a.resp.StatusCode == 409 && isKeyedRepeat)) {
 		failure = retryHTTPStatusError(a.resp)
 	}
 
@@ -191,7 +196,7 @@ func (a *retryHTTPAttempt) verdict(req *http.Request, applied bool) error {
 		return NoRetry(failure)
 	case req.Body != nil && req.Body != http.NoBody && req.GetBody == nil:
 		return NoRetry(fmt.Errorf("the body has no GetBody: %w", failure))
-	case a.refused(), sentKey, isNil("Idempotency-Key"), isNil("X-Idempotency-Key"):
+	case a.refused(), slices.ContainsFunc(retryHTTPKeys, isSent), slices.ContainsFunc(retryHTTPKeys, isNil):
 		return failure
 	case slices.Contains([]string{"", "GET", "HEAD", "OPTIONS", "TRACE"}, req.Method): // in net/http, "" means GET
 		return failure
@@ -205,13 +210,13 @@ func (a *retryHTTPAttempt) verdict(req *http.Request, applied bool) error {
 }
 
 // refused reports whether the server did not apply the request. For 429, and for
-// 403 with Retry-After, that is a custom and no RFC's promise. A dial error is no
-// proof, because Base may have tried twice. Only httptrace can show that nothing was sent.
+// 403 with Retry-After, that is a custom and no RFC's promise. Base may have sent
+// more than one request, so the status or the error alone is no proof.
 func (a *retryHTTPAttempt) refused() bool {
 	if a.resp != nil {
-		return a.resp.StatusCode == 429 || a.resp.StatusCode == 403
+		return (a.resp.StatusCode == 429 || a.resp.StatusCode == 403) && a.conns.Load() <= 1
 	}
-	return a.unanswered.Load() && a.conns.Load() == 0
+	return a.asked.Load() && a.conns.Load() == 0
 }
 
 // isRetryHTTPStatus reports whether a later request may get a better status.
@@ -225,8 +230,8 @@ func isRetryHTTPStatus(resp *http.Response) bool {
 
 // isRetryHTTPNetworkError reports whether err is a network failure that waiting
 // may cure. Many such errors have no exported type, so it also counts any error
-// that interrupted the wait for the server. Any other error may be Base's own,
-// such as a refused token, or an answer that is not HTTP.
+// that interrupted the wait for the server, even one from Base's dialer. Any other
+// error may be Base's own, such as a refused token, or an answer that is not HTTP.
 func isRetryHTTPNetworkError(err error, interrupted bool) bool {
 	cause := err // the innermost error, because a wrapper's text may hold a URL
 	for errors.Unwrap(cause) != nil {
@@ -236,8 +241,8 @@ func isRetryHTTPNetworkError(err error, interrupted bool) bool {
 	switch {
 	case errors.As(err, &dns):
 		return !dns.IsNotFound
-	case errors.As(err, new(*tls.CertificateVerificationError)), errors.As(err, new(*net.AddrError)), errors.As(err, new(*fs.PathError)),
-		errors.Is(err, http.ErrSchemeMismatch), retryHTTPPermanent.MatchString(cause.Error()):
+	case errors.As(err, new(*tls.CertificateVerificationError)), errors.As(err, new(*net.AddrError)),
+		errors.As(err, new(*fs.PathError)), retryHTTPPermanent.MatchString(cause.Error()):
 		return false
 	}
 	return interrupted || errors.As(err, new(*net.OpError)) || errors.As(cause, new(net.Error)) ||
@@ -246,9 +251,10 @@ func isRetryHTTPNetworkError(err error, interrupted bool) bool {
 
 // retryHTTPPermanent matches permanent errors that have no one type to look for. It
 // reads only the first words, so a URL or a host's name later in the text cannot match.
-var retryHTTPPermanent = regexp.MustCompile(`^(x509|gzip|flate): ` + // x509: certificate has expired
+var retryHTTPPermanent = regexp.MustCompile(`(?i)^(gzip|flate): ` + // gzip: invalid header
 	`|^tls: [\w ']*(certificate|handshake|name|protocol|version)` + // tls: protocol version not supported
-	`|(?i)^[\w/ ]*(authentication|unauthorized|forbidden|not allowed)[\w ]*$`) // a proxy says: Forbidden
+	// A proxy refuses the login or the host: Proxy Authentication Required
+	`|^[\w/ ]*(auth\w* ?(required|failed)|unauthorized|forbidden|access denied|not allowed)( |$)`)
 
 // isRetryHTTPTimeout looks further than the first Timeout method, which may not unwrap.
 func isRetryHTTPTimeout(err error) bool {
@@ -285,8 +291,9 @@ func retryHTTPAskedWait(header http.Header) time.Duration {
 type retryHTTPAttempt struct {
 	start      time.Time
 	cancel     func()       // ends this attempt's context, and so the reading of its response
+	asked      atomic.Bool  // it asked for a connection. A Base may report nothing to httptrace.
 	conns      atomic.Int32 // how many connections it got
-	unanswered atomic.Bool  // it asked for a connection, and no response has begun
+	unanswered atomic.Bool  // it asked, the TLS handshake did not fail, and no final response has begun
 	resp       *http.Response
 	err        error
 }
@@ -296,17 +303,19 @@ func newRetryHTTPAttempt(ctx context.Context) (context.Context, *retryHTTPAttemp
 	ctx, cancel := context.WithCancel(ctx)
 	a := &retryHTTPAttempt{start: time.Now(), cancel: cancel}
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn:              func(string) { a.unanswered.Store(true) },
+		GetConn:              func(string) { a.asked.Store(true); a.unanswered.Store(true) },
+		TLSHandshakeDone:     func(_ tls.ConnectionState, err error) { a.unanswered.Store(err == nil) },
 		GotConn:              func(httptrace.GotConnInfo) { a.conns.Add(1) },
 		GotFirstResponseByte: func() { a.unanswered.Store(false) },
+		Got1xxResponse:       func(int, textproto.MIMEHeader) error { a.unanswered.Store(true); return nil },
 	}), a
 }
 
-// send makes one attempt. Base gets a copy of req, so what it adds is not there twice in a repeat.
+// send makes one attempt. Base gets its own headers, so one that it adds is not there twice in a repeat.
 func (t RetryTransport) send(req *http.Request, attempt int) *retryHTTPAttempt {
 	ctx, a := newRetryHTTPAttempt(req.Context())
-	sent := req.Clone(ctx)
-	sent.Trailer = req.Trailer // the caller may fill it in while the body is read
+	sent := req.WithContext(ctx) // req.Clone would also copy Trailer, which the caller may fill in later
+	sent.Header = req.Header.Clone()
 	if attempt > 1 && req.GetBody != nil {
 		sent.Body, a.err = req.GetBody()
 	}
@@ -336,7 +345,7 @@ func (t RetryTransport) send(req *http.Request, attempt int) *retryHTTPAttempt {
 }
 
 // fitsAfter reports whether another attempt, after wait, can end before ctx's deadline.
-// A 503 tells the caller more than "deadline exceeded", so a response is given up
+// A 503 tells the caller more than "deadline exceeded", so a response is discarded
 // only if there is time for an attempt as slow as this one. An error is returned in
 // time too: after Client.Timeout, http.Client keeps only an error's text.
 func (a *retryHTTPAttempt) fitsAfter(ctx context.Context, wait time.Duration) bool {
@@ -371,7 +380,7 @@ type retryHTTPBody struct {
 func (b retryHTTPBody) Close() error { defer b.cancel(); return b.ReadCloser.Close() }
 
 // retryHTTPContext returns req's context. Request.Cancel is a deprecated way to end a
-// request, which Client.Timeout still uses. Once that is closed, the result has ended too.
+// request, which Client.Timeout still uses. If it is closed, this returns a cancelled context.
 func retryHTTPContext(req *http.Request) context.Context {
 	select {
 	case <-req.Cancel: //nolint:staticcheck // See above.

@@ -45,7 +45,7 @@ type retryHTTPAnswer struct {
 	date       string
 	err        error
 	takes      time.Duration
-	trace      string        // what it reports to httptrace: "" is one connection; or "none", "two", "answered" or "silent"
+	trace      string        // what it reports to httptrace: "" is one connection; see RoundTrip for the others
 	late       bool          // it ignores its context
 	page       string        // "" means "page"
 	pageTakes  time.Duration // how long the page takes to arrive
@@ -106,11 +106,17 @@ func (run *retryHTTPRun) RoundTrip(req *http.Request) (*http.Response, error) {
 	answer := run.answers[min(len(run.seen), len(run.answers))-1]
 	if trace := httptrace.ContextClientTrace(req.Context()); answer.trace != "silent" {
 		trace.GetConn("host:80")
-		for range map[string]int{"": 1, "answered": 1, "two": 2}[answer.trace] {
+		for range map[string]int{"": 1, "answered": 1, "103": 1, "two": 2}[answer.trace] {
 			trace.GotConn(httptrace.GotConnInfo{})
 		}
-		if answer.status != 0 || answer.trace == "answered" {
+		if answer.status != 0 || answer.trace == "answered" || answer.trace == "103" {
 			trace.GotFirstResponseByte()
+		}
+		switch answer.trace {
+		case "103":
+			_ = trace.Got1xxResponse(103, nil)
+		case "handshake":
+			trace.TLSHandshakeDone(tls.ConnectionState{}, answer.err)
 		}
 	}
 	req.Header.Add("Signature", "by Base")
@@ -217,8 +223,11 @@ func TestRetryTransportRepeatsOnlyAFailureOfTheNetwork(t *testing.T) {
 	}{
 		{name: "a lost connection", err: errors.New("http2: client connection lost"), retried: true},
 		{name: "a proxy that cannot connect", trace: "none", err: errors.New("Unable to connect"), retried: true},
+		{name: "a proxy whose login service is down", trace: "none", err: errors.New("Authentication Service Unavailable"), retried: true},
+		{name: "a reset after an early hint", trace: "103", err: errors.New("stream error"), retried: true},
+		{name: "a handshake that is cut short", trace: "handshake", err: io.EOF, retried: true},
 		{name: "a damaged TLS record", err: errors.New("tls: bad record MAC"), retried: true},
-		{name: "a host's name in the text", trace: "none", err: errors.New("dial authentication.example: down"), retried: true},
+		{name: "a host's name in the text", trace: "none", err: errors.New("dial forbidden.example: down"), retried: true},
 		{name: "an OpError", trace: "silent", err: errRetryHTTPNetwork, retried: true},
 		{name: "an Errno", trace: "silent", err: syscall.ECONNRESET, retried: true},
 		{name: "an EOF", trace: "silent", err: io.EOF, retried: true},
@@ -229,8 +238,8 @@ func TestRetryTransportRepeatsOnlyAFailureOfTheNetwork(t *testing.T) {
 		{name: "a bad port", trace: "none", err: dial(&net.AddrError{Err: "invalid port"})},
 		{name: "a bad certificate", trace: "none", err: &tls.CertificateVerificationError{Err: io.EOF}},
 		{name: "no TLS version in common", trace: "none", err: &net.OpError{Op: "remote error", Err: tls.AlertError(70)}},
-		{name: "a port with no TLS", trace: "none", err: http.ErrSchemeMismatch},
-		{name: "a proxy that refuses the login", trace: "none", err: errors.New("Proxy Authentication Required")},
+		{name: "the caller's own check of a certificate", trace: "handshake", err: errors.New("not the pinned key")},
+		{name: "a proxy that refuses the login", trace: "none", err: errors.New("Proxy Authentication Required ( Access is denied. )")},
 		{name: "a proxy that refuses the host", trace: "none", err: errors.New("Forbidden")},
 		{name: "an answer that is not HTTP", trace: "answered", err: errors.New("transport connection broken: malformed HTTP response")},
 		{name: "a missing file", trace: "silent", err: &fs.PathError{Path: "token", Err: syscall.ENOENT}},
@@ -283,12 +292,14 @@ func TestRetryTransportRepeatsOnlyWhatIsSafeAndSaysWhy(t *testing.T) {
 		{method: "DELETE", header: http.Header{"If-Match": {"1"}}, unsafe: condition},
 	} {
 		for answer, notApplied := range map[retryHTTPAnswer]bool{
-			refused:                        true,
-			{status: 429}:                  true,
-			{status: 403, retryAfter: "1"}: true,
-			{status: 502}:                  false,
-			lost:                           false,
-			{err: io.EOF, trace: "silent"}: false,
+			refused:                           true,
+			{status: 429}:                     true,
+			{status: 403, retryAfter: "1"}:    true,
+			{err: io.EOF, trace: "handshake"}: true,
+			{status: 429, trace: "two"}:       false,
+			{status: 502}:                     false,
+			lost:                              false,
+			{err: io.EOF, trace: "silent"}:    false,
 		} {
 			run := runRetryHTTP(t, retryHTTPRun{method: c.method, header: c.header, answers: []retryHTTPAnswer{answer}})
 			if c.unsafe == "" || notApplied {

@@ -93,7 +93,7 @@ func RetryValue[T any](ctx context.Context, name string, retryable func(error) b
 		case <-ctx.Done():
 		}
 	}
-	return zero, retryValueEnded(ctx, name, previous, nil)
+	return zero, retryValueEnded(ctx, name, previous, nil) // ctx ended while no call was running
 }
 
 // retryValueEnded makes the error for a context that has ended. ctx.Err() alone

@@ -3,6 +3,7 @@ package web
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -97,6 +98,29 @@ func TestRepeatsAfterShortPagesUseOneConnection(t *testing.T) {
 			t.Errorf("%s: %d requests took %d connections", name, requests.Load(), s.Dialed())
 		}
 	}
+}
+
+func TestTheCallersOwnCheckOfACertificateGetsOneAttempt(t *testing.T) {
+	pin := with(func(s *Server) {
+		s.Transport.TLSClientConfig.VerifyConnection = func(tls.ConnectionState) error { return errors.New("not the pinned key") }
+	})
+	if got := (script{method: "GET", client: pin}).run(t, "HTTP2", Ours); got != "error after 1" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestADropAfterAnEarlyHintIsRetried(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol string) {
+		var requests atomic.Int32
+		s := NewServer(t, protocol, func(w http.ResponseWriter, _ *http.Request) {
+			if w.WriteHeader(http.StatusEarlyHints); requests.Add(1) == 1 {
+				panic(http.ErrAbortHandler)
+			}
+		})
+		if !Get(Ours(s.Transport))(t.Context(), s.URL) {
+			t.Errorf("failed after %d requests", requests.Load())
+		}
+	})
 }
 
 func TestAProxysOwnWordsDoNotMatter(t *testing.T) {
