@@ -90,15 +90,15 @@ type retryHTTPRun struct {
 	deadline time.Duration     // 0 means a day
 	prepare  func(*http.Request)
 
-	resp    *http.Response
-	err     error
-	start   time.Time
-	took    time.Duration
-	planned []time.Duration // the waits that OnError was told
-	heard   []*RetryTransportError
-	seen    []*http.Request
-	sent    []string // the request bodies
-	pages   []*retryHTTPFakeBody
+	resp     *http.Response
+	err      error
+	start    time.Time
+	took     time.Duration
+	planned  []time.Duration // the waits that OnError was told
+	reported []*RetryTransportError
+	seen     []*http.Request
+	sent     []string // the request bodies
+	pages    []*retryHTTPFakeBody
 }
 
 func (run *retryHTTPRun) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -156,10 +156,10 @@ func runRetryHTTP(t *testing.T, run retryHTTPRun) *retryHTTPRun {
 		}
 		run.retrier.OnError = func(attempt int, err error, wait time.Duration) {
 			failed, _ := err.(*RetryTransportError) //nolint:errorlint // It must not be wrapped.
-			if failed == nil || failed.Request != req || attempt != len(run.heard)+1 || strings.Contains(err.Error(), "SECRET") {
+			if failed == nil || failed.Request != req || attempt != len(run.reported)+1 || strings.Contains(err.Error(), "SECRET") {
 				t.Fatalf("OnError got %d and %#v", attempt, err)
 			}
-			run.heard, run.planned = append(run.heard, failed), append(run.planned, wait)
+			run.reported, run.planned = append(run.reported, failed), append(run.planned, wait)
 		}
 		before, start := fmt.Sprint(req.Header, req.Close, req.Body == nil), time.Now()
 		run.resp, run.err = RetryTransport{Retrier: run.retrier, Base: &run}.RoundTrip(req) //nolint:bodyclose // It is closed below.
@@ -304,8 +304,8 @@ func TestRetryTransportRepeatsOnlyWhatIsSafeAndSaysWhy(t *testing.T) {
 			run := runRetryHTTP(t, retryHTTPRun{method: c.method, header: c.header, answers: []retryHTTPAnswer{answer}})
 			if c.unsafe == "" || notApplied {
 				run.wantAttempts(t, 3)
-			} else if run.wantAttempts(t, 1); !strings.Contains(run.heard[0].Error(), c.unsafe) || !errors.Is(run.heard[0], ErrNotRetryable) {
-				t.Fatalf("OnError got %q, want it to say %q", run.heard[0], c.unsafe)
+			} else if run.wantAttempts(t, 1); !strings.Contains(run.reported[0].Error(), c.unsafe) || !errors.Is(run.reported[0], ErrNotRetryable) {
+				t.Fatalf("OnError got %q, want it to say %q", run.reported[0], c.unsafe)
 			}
 		}
 	}
@@ -338,8 +338,8 @@ func TestRetryTransportRepeatsA409OnlyIfTheFirstRequestMayStillRun(t *testing.T)
 func TestRetryTransportTellsOnErrorTheRequestAndTheResponse(t *testing.T) {
 	run := runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{err: io.EOF}, {status: 503}}})
 	const want = "[GET host: EOF GET host: HTTP 503 Service Unavailable GET host: HTTP 503 Service Unavailable]"
-	if fmt.Sprint(run.heard) != want || run.heard[0].Response != nil || !errors.Is(run.heard[0], io.EOF) || run.heard[2].Response != run.resp {
-		t.Fatalf("OnError got %v, want %s", run.heard, want)
+	if fmt.Sprint(run.reported) != want || run.reported[0].Response != nil || !errors.Is(run.reported[0], io.EOF) || run.reported[2].Response != run.resp {
+		t.Fatalf("OnError got %v, want %s", run.reported, want)
 	}
 }
 
@@ -380,8 +380,8 @@ func TestRetryTransportNeedsGetBodyToSendABodyAgain(t *testing.T) {
 	answers := []retryHTTPAnswer{{status: 503}}
 	for body, want := range map[io.ReadCloser]int{nil: 3, http.NoBody: 3, io.NopCloser(strings.NewReader("stream")): 1} {
 		run := runRetryHTTP(t, retryHTTPRun{answers: answers, prepare: func(req *http.Request) { req.Body, req.GetBody = body, nil }})
-		if run.wantAttempts(t, want); strings.Contains(run.heard[0].Error(), "no GetBody") != (want == 1) {
-			t.Fatalf("OnError got %q", run.heard[0])
+		if run.wantAttempts(t, want); strings.Contains(run.reported[0].Error(), "no GetBody") != (want == 1) {
+			t.Fatalf("OnError got %q", run.reported[0])
 		}
 	}
 	run := runRetryHTTP(t, retryHTTPRun{answers: answers, prepare: func(req *http.Request) {
@@ -455,7 +455,7 @@ func TestRetryTransportReportsADeadlineAsATimeoutAndACancelAsNone(t *testing.T) 
 		for text, answers := range map[string][]retryHTTPAnswer{
 			"HTTP 429 Too Many Requests": {{status: 429}, {takes: time.Hour}},
 			"i/o timeout":                {{err: os.ErrDeadlineExceeded, trace: "none"}, {takes: time.Hour}},
-			"no route":                   {{err: errRetryHTTPNetwork, trace: "none"}, {takes: time.Hour}},
+			"no route":                   {{status: 429}, {err: errRetryHTTPNetwork, takes: time.Hour, late: true}},
 		} {
 			r := Retrier{Delays: []time.Duration{time.Second}, MaxAttempts: math.MaxInt}
 			run := runRetryHTTP(t, retryHTTPRun{method: "POST", retrier: r, deadline: time.Minute, answers: answers, prepare: func(req *http.Request) {

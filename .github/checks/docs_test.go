@@ -18,7 +18,7 @@ func TestEveryGoBlockInTheREADMECompiles(t *testing.T) {
 	if len(blocks) < 5 {
 		t.Fatalf("found %d Go blocks, want one for each loop and one for HTTP", len(blocks))
 	}
-	dir := paste(t, "1.23")
+	dir := paste(t, "1.24") // for HTTP2Config
 	for i, block := range blocks {
 		name := fmt.Sprintf("readme_block_%d.go", i+1)
 		src, err := imports.Process(filepath.Join(dir, name), []byte("package billing\n\n"+block[1]), nil)
@@ -28,8 +28,8 @@ func TestEveryGoBlockInTheREADMECompiles(t *testing.T) {
 	run(t, dir, "go", "vet")
 }
 
-func TestTheREADMEHasEachSnippetsSizeAndRevision(t *testing.T) {
-	readme := read(t, root, "README.md")
+func TestTheDocsHaveEachSnippetsSizeAndRevision(t *testing.T) {
+	readme, revisions := read(t, root, "README.md"), read(t, root, ".github/REVISIONS.md")
 	for _, name := range names {
 		path := filepath.Join("snippets", name+".go")
 		lines := size.Of(t, path)
@@ -39,14 +39,25 @@ func TestTheREADMEHasEachSnippetsSizeAndRevision(t *testing.T) {
 
 		header := regexp.MustCompile(`SPDX-License-Identifier: 0BSD\n// retry-toolbox/` + name + `, revision (\d+)\n`)
 		revision := header.FindStringSubmatch(read(t, path))
-		if revision == nil || !strings.Contains(readme, fmt.Sprintf("| `%s` | %s |", name, revision[1])) {
-			t.Errorf("%s has no licence and revision, or the README has no row for it", name)
+		if revision == nil || !strings.Contains(revisions, fmt.Sprintf("## %s\n\n**Revision %s.**", name, revision[1])) {
+			t.Errorf("%s has no licence and revision, or REVISIONS.md does not start with it", name)
+		}
+	}
+}
+
+func TestEveryPathInASnippetLeadsToAFileOrFolder(t *testing.T) {
+	for _, name := range names {
+		text := strings.Replace(read(t, "snippets", name+".go"), "// retry-toolbox/"+name+", revision", "", 1) // its name
+		for _, path := range regexp.MustCompile(`retry-toolbox/([\w/]+(\.go)?)`).FindAllStringSubmatch(text, -1) {
+			if _, err := os.Stat(filepath.Join(root, path[1])); err != nil {
+				t.Errorf("%s: %v", name, err)
+			}
 		}
 	}
 }
 
 func TestEveryLinkToAFileLeadsToOne(t *testing.T) {
-	for _, doc := range []string{"README.md", ".github/CONTRIBUTING.md", ".github/checks/README.md"} {
+	for _, doc := range []string{"README.md", ".github/CONTRIBUTING.md", ".github/MOVING.md", ".github/REVISIONS.md", ".github/checks/README.md"} {
 		for _, link := range regexp.MustCompile(`\]\(([^):#]+)[#)]`).FindAllStringSubmatch(read(t, root, doc), -1) {
 			if _, err := os.Stat(filepath.Join(root, filepath.Dir(doc), link[1])); err != nil {
 				t.Errorf("%s: %v", doc, err)

@@ -144,14 +144,14 @@ func (s step) do(ctx context.Context, n int, cancel func()) error {
 
 func TestPropertiesOfDo(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		heard := 0
+		reported := 0
 		r := snippets.Retrier{
 			Delays:         rapid.SliceOfN(extreme, 0, 6).Draw(t, "delays"),
 			MaxAttempts:    rapid.OneOf(rapid.IntRange(0, 15), rapid.Just(math.MaxInt)).Draw(t, "max"),
 			AttemptTimeout: extreme.Draw(t, "timeout"),
 			OnError: func(attempt int, _ error, wait time.Duration) {
-				if heard++; attempt != heard || wait < 0 {
-					t.Fatalf("failure %d was reported as attempt %d, with a wait of %v", heard, attempt, wait)
+				if reported++; attempt != reported || wait < 0 {
+					t.Fatalf("failure %d was reported as attempt %d, with a wait of %v", reported, attempt, wait)
 				}
 			},
 		}
@@ -167,8 +167,8 @@ func TestPropertiesOfDo(t *testing.T) {
 			if err == nil {
 				failures--
 			}
-			if len(calls) > allowed || heard != failures {
-				t.Fatalf("%d calls of %d allowed; OnError heard of %d", len(calls), allowed, heard)
+			if len(calls) > allowed || reported != failures {
+				t.Fatalf("%d calls of %d allowed; OnError got %d", len(calls), allowed, reported)
 			}
 			for i := 1; i < len(calls); i++ {
 				if before := calls[i-1]; before.Kind == "hint" && calls[i].start.Sub(before.end) < before.Hint {

@@ -38,6 +38,10 @@ jobs:
           go-version: ${{ matrix.go }}
           cache: false
       - run: go test ./...
+      # HTTP/2 and Close differ between releases.
+      - name: Run the web checks
+        if: runner.os == 'Linux'
+        run: make snippets && cd .github/checks && go test ${{ matrix.go == '1.25' && '-modfile=go1.25.mod' || '' }} ./web
       - name: Copy with the Mac's own make and sh
         if: runner.os == 'macOS'
         run: make copy SNIPPET=download TO="~/it's a path/billing"

@@ -65,7 +65,7 @@ func TestPicture(t *testing.T) {
 		c     contender
 		color color.Color
 	}{
-		{"doubling, full jitter (avast)", contenders[2], orange},
+		{"doubling (avast)", contenders[2], orange},
 		{"times 1.5 (cenkalti)", contenders[1], orange},
 		{"the table (retry_ctx)", contenders[0], blue},
 	} {
