@@ -91,7 +91,8 @@ type RetryTransport struct {
 // during an attempt, there is no response, and the error names the failure before it.
 //
 // An error that is not retried comes back as Base returned it. Any other error
-// is a *[RetryTransportError], and matches what the error of [Retrier.Do] would.
+// is a *[RetryTransportError]. [errors.Is] finds the last failure in it, and the
+// reason for stopping, as in the error of [Retrier.Do].
 func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	var previous error
 	applied := false // whether the server may have applied an earlier attempt
@@ -170,6 +171,7 @@ func (e *RetryTransportError) Timeout() bool {
 // Temporary makes this error a [net.Error].
 func (e *RetryTransportError) Temporary() bool { return e.Timeout() }
 
+// These headers hold an idempotency key, by which a server recognises a repeat. An empty key is no key.
 var retryHTTPKeys = []string{"Idempotency-Key", "X-Idempotency-Key"}
 
 // verdict is the whole policy. It returns nil for a response that is an ordinary
@@ -196,7 +198,7 @@ func (a *retryHTTPAttempt) verdict(req *http.Request, applied bool) error {
 		return NoRetry(failure)
 	case req.Body != nil && req.Body != http.NoBody && req.GetBody == nil:
 		return NoRetry(fmt.Errorf("the body has no GetBody: %w", failure))
-	case a.refused(), slices.ContainsFunc(retryHTTPKeys, isSent), slices.ContainsFunc(retryHTTPKeys, isNil):
+	case a.refused(), slices.ContainsFunc(retryHTTPKeys, isSent), slices.ContainsFunc(retryHTTPKeys, isNil): // safe for any method
 		return failure
 	case slices.Contains([]string{"", "GET", "HEAD", "OPTIONS", "TRACE"}, req.Method): // in net/http, "" means GET
 		return failure
