@@ -91,7 +91,7 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 	resp, err := client.Do(req.WithContext(ctx)) //nolint:gosec,bodyclose // The caller chooses which URLs to allow. discard closes the body.
 	interrupted := a.unanswered.Load()
 	if err == nil {
-		a.resp = resp
+		a.resp = resp // for discard, which reads a short error page so that the connection is kept
 		defer a.discard(retryHTTPPageTime)
 		switch status := resp.StatusCode; {
 		case status == http.StatusAccepted, isRetryHTTPStatus(resp):

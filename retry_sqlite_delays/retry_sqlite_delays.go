@@ -132,12 +132,13 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 //   - leave Commit and Rollback to RetryTx.
 func RetryTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.Tx) error) error {
 	return RetryBusy(ctx, retryTxTimeout, IsSQLiteBusy, func(ctx context.Context) error {
+		// A server may have closed every connection in the pool, and a new one can be dead too.
 		return retryTxOnce(ctx, db, opts, fn, db.Stats().OpenConnections+1)
 	})
 }
 
 // retryTxOnce is one attempt of RetryTx, from BEGIN to COMMIT. It replaces up to
-// maxDead dead connections, because a server may have closed all those in the pool.
+// maxDead dead connections.
 func retryTxOnce(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.Tx) error, maxDead int) error {
 	// db.BeginTx would give the connection back to the pool as soon as COMMIT
 	// returns. The ROLLBACK at the end needs it a little longer.
