@@ -1,9 +1,9 @@
 // An HTTP download that returns the whole body, or an error and nothing.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/download, revision 3
-// It needs retry-toolbox/retry_ctx, revision 3 or later, in the same package.
-// It needs retry-toolbox/retry_ctx/retry_http.go, revision 2 or later, in the same package.
+// retry-toolbox/download, revision 4
+// It needs retry-toolbox/retry_ctx, revision 4 or later, in the same package.
+// It needs retry-toolbox/retry_ctx/retry_http.go, revision 3 or later, in the same package.
 //
 //	body, err := Download(ctx, Retrier{}, http.DefaultClient, url, 10<<20)
 //
@@ -83,7 +83,8 @@ func Download(ctx context.Context, r Retrier, client *http.Client, url string, m
 
 // downloadOnce makes one attempt, and marks its error for the Retrier.
 func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, maxBytes int64) error {
-	ctx, a := newRetryHTTPAttempt(req.Context())
+	a := new(retryHTTPAttempt)
+	ctx := a.begin(req.Context())
 	defer a.cancel()
 	watchdog := time.AfterFunc(downloadStall, a.cancel)
 	defer watchdog.Stop()

@@ -53,13 +53,16 @@ func ExampleRetrier_Do_value() {
 	// Output: 42
 }
 
-// A POST whose reply is lost may have been applied. It is safe to repeat only if
-// the server can recognise the repeat, by a key that every attempt sends.
+// bankGate is shared by all calls to the bank. Each service has its own.
+var bankGate RetryGate
+
+// A POST whose reply is lost may have been applied. It is safe to retry only if
+// the server can recognise the retry, by a key that every attempt sends.
 func postOnce(ctx context.Context, base http.RoundTripper, url, body string) error {
 	client := &http.Client{
 		// Without AttemptTimeout, a silent server would use up all the time.
 		// Make it longer than the slowest healthy POST.
-		Transport: RetryTransport{Retrier: Retrier{AttemptTimeout: 10 * time.Second}, Base: base},
+		Transport: RetryTransport{Retrier: Retrier{Gate: &bankGate, AttemptTimeout: 10 * time.Second}, Base: base},
 		Timeout:   2 * time.Minute,
 		// A client follows a 301 or 302 with a GET, whose 200 would look like a success.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -122,12 +125,17 @@ func TestPostOnceSucceedsOnlyIfThePostDid(t *testing.T) {
 	})
 }
 
-// logRetries is an OnError for a RetryTransport that many hosts and requests share.
-// It logs each failed attempt, and counts the planned retries by host and status.
-func logRetries(logger *slog.Logger, retries *expvar.Map) func(int, error, time.Duration) {
+// logRetries is an OnError that the transports of many services can share.
+// It logs each attempt that was sent and failed, and counts it by host and status.
+// An attempt that a gate skipped never reached the server, so it is counted apart.
+func logRetries(logger *slog.Logger, attempts *expvar.Map) func(int, error, time.Duration) {
 	return func(attempt int, err error, wait time.Duration) {
 		var failed *RetryTransportError
 		if !errors.As(err, &failed) {
+			return
+		}
+		if errors.Is(err, ErrRetrySkipped) {
+			attempts.Add(failed.Request.URL.Host+" skipped", 1)
 			return
 		}
 		// With the request's context, a log handler can add the trace's ID.
@@ -136,33 +144,43 @@ func logRetries(logger *slog.Logger, retries *expvar.Map) func(int, error, time.
 		if failed.Response != nil {
 			status = failed.Response.StatusCode
 		}
-		if wait > 0 {
-			retries.Add(fmt.Sprint(failed.Request.URL.Host, " ", status), 1)
-		}
+		attempts.Add(fmt.Sprint(failed.Request.URL.Host, " ", status), 1)
 	}
 }
 
 func ExampleRetryTransportError_logAndCount() {
-	logger := slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+	dropTimes := func(_ []string, a slog.Attr) slog.Attr {
 		if a.Key == "time" || a.Key == "wait" { // these differ in each run
 			return slog.Attr{}
 		}
 		return a
-	}}))
-	retries := new(expvar.Map) // yours: expvar.NewMap("http_retries"), or any counter with labels
-	r := Retrier{OnError: logRetries(logger, retries)}
-	client := &http.Client{Transport: RetryTransport{Retrier: r, Base: &scriptedBank{429, 201, 502}}}
-
-	for _, url := range []string{"http://bank/pay?key=SECRET", "http://shop/order"} {
-		if resp, err := client.Post(url, "text/plain", strings.NewReader("10")); err == nil {
-			_ = resp.Body.Close()
-		}
 	}
-	fmt.Println(retries)
+	logger := slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{ReplaceAttr: dropTimes}))
+	attempts := new(expvar.Map) // yours: expvar.NewMap("http_attempts"), or any counter with labels
+	r := Retrier{Gate: new(RetryGate), OnError: logRetries(logger, attempts)}
+	client := &http.Client{Transport: RetryTransport{Retrier: r, Base: &scriptedBank{429, 201}}}
+
+	if resp, err := client.Post("http://bank/pay?key=SECRET", "text/plain", strings.NewReader("10")); err == nil {
+		_ = resp.Body.Close()
+	}
+	fmt.Println(attempts)
 	// Output:
 	// level=WARN msg="attempt failed" attempt=1 error="POST bank: HTTP 429 Too Many Requests"
-	// level=WARN msg="attempt failed" attempt=1 error="POST shop: not retryable: it may have been applied, and has no idempotency key: HTTP 502 Bad Gateway"
 	// {"bank 429": 1}
+}
+
+func TestLogRetriesCountsSkippedAttemptsApart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// The first retry fails, so the gate is closed when the next two are due.
+		attempts := new(expvar.Map)
+		r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{time.Millisecond}, MaxAttempts: 4}
+		r.OnError = logRetries(slog.New(slog.DiscardHandler), attempts)
+		client := &http.Client{Transport: RetryTransport{Retrier: r, Base: &scriptedBank{503, 503}}}
+		_, err := client.Get("http://bank/") //nolint:bodyclose // There is no response.
+		if want := `{"bank 503": 2, "bank skipped": 2}`; attempts.String() != want {
+			t.Fatalf("got %v and the counts %s, want %s", err, attempts, want)
+		}
+	})
 }
 
 // A shutdown should end the retries, and let the running call finish. So Do gets
@@ -226,7 +244,8 @@ func (d *databaseThatStartsLate) Driver() driver.Driver { return nil }
 func (d *databaseThatStartsLate) Close() error          { return nil }
 
 // stayConnected dials and serves until ctx ends, or dial or serve returns NoRetry.
-// r.AttemptTimeout limits each dial, and is 10 s if it is not set.
+// r.AttemptTimeout limits each dial, and is 10 s if it is not set. Give r no Gate:
+// a retry would hold its slot for as long as serve runs.
 //
 // With one long Do, every drop after the first few would get the longest wait.
 // Starting the table again after every connect is worse: a server that accepts
@@ -335,55 +354,6 @@ func ExampleNoRetry_nested() {
 	// Output:
 	// 169 calls: retries exhausted on attempt 13: retries exhausted on attempt 13: 503
 	// 13 calls: not retryable: retries exhausted on attempt 13: 503
-}
-
-// A retryBudget is shared by all callers of one service, and limits retries to a
-// tenth of the requests. A retry adds 10 to the debt, and each request removes 1.
-// The zero value is ready to use, and allows 10 retries at the start.
-type retryBudget struct {
-	mu   sync.Mutex
-	debt int
-}
-
-// add changes the debt, unless that would take it over the limit.
-func (b *retryBudget) add(n int) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.debt+n > 100 {
-		return false
-	}
-	b.debt = max(b.debt+n, 0) // never below 0, or a good week would allow a flood of retries
-	return true
-}
-
-// do charges for a retry after the wait, when it is sure that Do is making one.
-func (b *retryBudget) do(ctx context.Context, r Retrier, f func(context.Context) error) error {
-	b.add(-1)
-	var last error
-	return r.Do(ctx, func(ctx context.Context) error {
-		if last != nil && !b.add(10) {
-			return NoRetry(fmt.Errorf("retry budget spent: %w", last))
-		}
-		last = f(ctx)
-		return last
-	})
-}
-
-// Without a budget, a service that is down gets 13 times its usual load.
-func ExampleNoRetry_budget() {
-	for _, maxAttempts := range []int{13, 1} {
-		r := Retrier{Delays: []time.Duration{0}, MaxAttempts: maxAttempts}
-		var budget retryBudget
-		var err error
-		calls := 0
-		for range 1000 {
-			err = budget.do(context.Background(), r, func(context.Context) error { calls++; return errors.New("503") })
-		}
-		fmt.Printf("%.1f calls for each request, then %v\n", float64(calls)/1000, err)
-	}
-	// Output:
-	// 1.1 calls for each request, then not retryable: retry budget spent: 503
-	// 1.0 calls for each request, then retries exhausted on attempt 1: 503
 }
 
 // The example in trytryagain's README: four attempts, each error printed.

@@ -1,12 +1,14 @@
 // Retry for a service: deadlines, jitter, Retry-After, and errors that say why it stopped.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_ctx, revision 3
+// retry-toolbox/retry_ctx, revision 4
 //
 // The waits are tenths of a second, plus a random part (jitter): 13 calls, with
 // 33 to 66 s of waiting in all.
 //
-//	r := Retrier{AttemptTimeout: 5 * time.Second}
+//	var dbGate RetryGate // one for each service, shared by all of its callers
+//
+//	r := Retrier{Gate: &dbGate, AttemptTimeout: 5 * time.Second}
 //	err := r.Do(ctx, func(ctx context.Context) error {
 //		return db.PingContext(ctx) // or NoRetry(err), or RetryAfter(err, wait)
 //	})
@@ -19,7 +21,8 @@
 //
 // Do not retry work that is unsafe to do twice, such as a payment with no
 // idempotency key: a call that timed out may still have succeeded. If f retries
-// too, 13 calls become 169, unless f returns NoRetry(inner.Do(...)).
+// too, 13 calls become 169, unless f returns NoRetry(inner.Do(...)). If new calls
+// keep arriving, retries can keep a server overloaded: see RetryGate.
 
 package main
 
@@ -31,6 +34,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -48,6 +52,10 @@ const retrierUnit = 100 * time.Millisecond
 // from a server, and a caller with no deadline should not be blocked for a day.
 const maxRetryAfter = 5 * time.Minute
 
+// retryGateSlots is the default for [RetryGate.Slots]. retryGatePause, divided
+// by the slots, is how long a gate stays closed after a retry fails.
+const retryGateSlots, retryGatePause = 3, 300 * time.Millisecond
+
 // ErrNotRetryable is in every error made by [NoRetry].
 var ErrNotRetryable error = noRetryError{}
 
@@ -55,8 +63,12 @@ var ErrNotRetryable error = noRetryError{}
 // attempts left, or was asked to wait longer than it can.
 var ErrRetriesExhausted = errors.New("retries exhausted")
 
+// ErrRetrySkipped is in the error of an attempt that a [RetryGate] did not let
+// run. That error also matches the last real failure.
+var ErrRetrySkipped = errors.New("retry skipped")
+
 // A Retrier says how to retry. Its zero value is ready to use. Do changes
-// nothing in it, so many goroutines can share one Retrier.
+// nothing in it but its Gate, so many goroutines can share one Retrier.
 type Retrier struct {
 	// Delays is the wait after each failed call. Empty means the table above.
 	// Do adds a random 0 to 100%. An entry is not a minimum: Do shortens it
@@ -78,14 +90,17 @@ type Retrier struct {
 	// and close an HTTP response's body inside f.
 	AttemptTimeout time.Duration
 
-	// OnError, if set, is called after every failed call, including the last.
-	// attempt counts from 1. wait is the wait that is planned next, or 0 if there
-	// is none. ctx may end during that wait, so only Do's result tells you that
-	// Do gave up.
+	// OnError, if set, is called after every attempt that failed or was skipped,
+	// including the last. attempt counts from 1. wait is the wait that is planned
+	// next, or 0 if there is none. ctx may end during that wait, so only Do's
+	// result tells you that Do gave up.
 	//
 	// OnError runs on Do's goroutine. Be careful when you log err: net/http
 	// puts the whole URL in its errors, with any key in the path or the query.
 	OnError func(attempt int, err error, wait time.Duration)
+
+	// Gate, if set, limits the retries of all the callers that share it.
+	Gate *RetryGate
 }
 
 // Do calls f until it returns nil. It stops sooner when
@@ -107,7 +122,7 @@ func (r Retrier) Do(ctx context.Context, f func(context.Context) error) error {
 		if stop := r.check(ctx, previous); stop != nil {
 			return stop
 		}
-		err := r.call(ctx, f)
+		err := r.Gate.pass(previous, func() error { return r.call(ctx, f) })
 		if err == nil {
 			// This is a success even if ctx has just ended. The work is done,
 			// and a caller that got an error would do it again.
@@ -135,6 +150,8 @@ func (r Retrier) check(ctx context.Context, previous error) error {
 	switch {
 	case r.MaxAttempts < 0:
 		return fmt.Errorf("invalid Retrier: MaxAttempts is %d, and must be 0 or more", r.MaxAttempts)
+	case r.Gate != nil && r.Gate.Slots < 0:
+		return fmt.Errorf("invalid RetryGate: Slots is %d, and must be 0 or more", r.Gate.Slots)
 	case ctx.Err() != nil:
 		return &retrierEndedError{[]error{previous, context.Cause(ctx), ctx.Err()}}
 	}
@@ -222,6 +239,76 @@ func (r Retrier) delays() []time.Duration {
 		delays[i] = time.Duration(units) * retrierUnit
 	}
 	return delays
+}
+
+// A RetryGate prevents a retry storm. During an outage, callers that wait to retry
+// pile up. When the server comes back, their retries and the new calls are more
+// than it can handle. So calls time out and are retried too, and the server stays
+// overloaded long after the outage. Longer waits and jitter do not end this,
+// because each call is still sent many times.
+//
+// A gate lets only a few retries run at once, and closes for a moment after one
+// fails. It never limits a first attempt. A retry that may not start is skipped:
+// it uses up an attempt, and its caller goes on to the next wait. If the caller
+// gave up, it would miss the recovery. If it waited in a queue, its turn would
+// come just before its deadline, and the server's work would be wasted.
+//
+// Use a gate where calls keep arriving while others wait, as in a server's
+// handlers. Give each service its own, or a dead service takes the slots of a
+// healthy one. Leave it out for a fixed number of workers, which cannot pile up,
+// and for an f that runs for a long time, because a retry holds its slot until f
+// returns. If first attempts alone overload the server, limit those too, inside f.
+//
+// The zero value is ready to use. Do not copy or change a gate after its first use.
+type RetryGate struct {
+	// Slots is how many retries may run at once. 0 means retryGateSlots. A negative
+	// number is an error. With fewer than 3, even a lone caller can be skipped.
+	//
+	// The slots of all your processes add up. Keep the sum to a few times the
+	// number of requests that the server runs at once. Raise Slots for a large
+	// server or for slow calls, or retries are skipped that would have succeeded.
+	Slots int
+
+	running  atomic.Int64 // the number of retries
+	failedAt atomic.Int64 // when a retry last failed, in Unix nanoseconds
+}
+
+// pass returns the result of try, unless g skips it. previous is the failure
+// before this attempt, or nil for a first attempt. A nil g skips nothing.
+func (g *RetryGate) pass(previous error, try func() error) error {
+	if g == nil {
+		return try()
+	}
+	isRetry := previous != nil
+	if isRetry {
+		// Slots alone would not limit retries that fail quickly, so there is a pause too.
+		slots := cmp.Or(g.Slots, retryGateSlots)
+		paused := time.Since(time.Unix(0, g.failedAt.Load())).Abs() < retryGatePause/time.Duration(slots)
+		defer g.running.Add(-1)
+		if g.running.Add(1) > int64(slots) || paused {
+			return retryGateSkipped(previous)
+		}
+	}
+
+	err := try()
+	if err != nil && isRetry {
+		g.failedAt.Store(time.Now().UnixNano())
+	} else if err != nil && g.failedAt.Load() > time.Now().UnixNano() {
+		// The clock went back, as it does for each test under testing/synctest.
+		// Forget the old failure, or it would close the gate a second time.
+		g.failedAt.Store(0)
+	}
+	return err
+}
+
+// retryGateSkipped returns the error for a skipped attempt.
+func retryGateSkipped(previous error) error {
+	if errors.Is(previous, ErrRetrySkipped) {
+		return previous // so that the text does not grow with each skip
+	}
+	// If previous asked for a wait, that wait is over, so replace it. With 0 here,
+	// a caller whose Delays are 0 would keep a CPU busy until the gate opens.
+	return RetryAfter(fmt.Errorf("%w: %w", ErrRetrySkipped, previous), time.Millisecond)
 }
 
 // NoRetry marks err as permanent, such as a 404. It stops Do at once, even when

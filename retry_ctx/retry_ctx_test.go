@@ -28,6 +28,7 @@ var wantRetrierWaits = []time.Duration{1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 
 const wantRetrierUnit = 100 * time.Millisecond
 const wantMaxRetryAfter = 5 * time.Minute
 const wantRetrierJitter = true
+const wantRetryGateSlots, wantRetryGatePause = 3, 300 * time.Millisecond
 
 var errRetrier503, errRetrierCause = errors.New("503"), errors.New("shutting down")
 
@@ -55,8 +56,15 @@ func (run retrierRun) do(t *testing.T) retrierRun {
 		defer stop()
 	}
 	var lastErr error
+	skips := 0
 	run.retrier.OnError = func(attempt int, err error, wait time.Duration) {
-		if run.planned = append(run.planned, wait); attempt != run.calls || !errors.Is(lastErr, err) {
+		run.planned = append(run.planned, wait)
+		isLastErr := errors.Is(lastErr, err)
+		if errors.Is(err, ErrRetrySkipped) {
+			skips++
+			isLastErr = errors.Is(err, lastErr)
+		}
+		if attempt != run.calls+skips || !isLastErr {
 			t.Errorf("call %d failed with %q, but OnError got %d, %q", run.calls, lastErr, attempt, err)
 		}
 	}
@@ -319,6 +327,115 @@ func TestRetrierReportsACancelItsCauseAndTheFailureBeforeIt(t *testing.T) {
 			run.wantStop(t, 3, c.text, context.Canceled, errRetrierCause, errRetrier503, c.err, cmp.Or(c.also, c.err))
 		})
 	}
+}
+
+// holdRetryGate starts callers whose retry hangs until ctx ends, and returns how
+// many of them got a slot. It needs synctest's clock.
+func holdRetryGate(ctx context.Context, gate *RetryGate, callers int) int {
+	holding := make(chan bool, callers)
+	r := Retrier{Gate: gate, Delays: []time.Duration{time.Nanosecond}}
+	for range callers {
+		isRetry := false
+		go r.Do(ctx, func(ctx context.Context) error { //nolint:errcheck // It always fails.
+			if isRetry {
+				holding <- true
+				<-ctx.Done()
+			}
+			isRetry = true
+			return errRetrier503
+		})
+	}
+	time.Sleep(time.Millisecond)
+	return len(holding)
+}
+
+func TestRetryGateRunsOnlyItsSlotsAtOnceAndGetsThemBack(t *testing.T) {
+	for slots, want := range map[int]int{0: wantRetryGateSlots, 1: 1, 30: 30} {
+		synctest.Test(t, func(t *testing.T) {
+			gate := &RetryGate{Slots: slots}
+			for round := range 2 {
+				ctx, cancel := context.WithCancel(t.Context())
+				got := holdRetryGate(ctx, gate, 100)
+				cancel()
+				if got != want {
+					t.Fatalf("Slots is %d: %d retries ran at once in round %d, want %d", slots, got, round, want)
+				}
+				time.Sleep(wantRetryGatePause)
+			}
+		})
+	}
+}
+
+func TestRetryGateClosesForAMomentAfterARetryFails(t *testing.T) {
+	const pause = wantRetryGatePause / wantRetryGateSlots
+	for _, c := range []struct {
+		name      string
+		slots     int
+		before    []error // what another caller's two attempts returned
+		after     time.Duration
+		wantCalls int
+	}{
+		{name: "in the pause", before: []error{errRetrier503}, after: pause - 1, wantCalls: 1},
+		{name: "after the pause", before: []error{errRetrier503}, after: pause, wantCalls: 2},
+		{name: "one slot", slots: 1, before: []error{errRetrier503}, after: wantRetryGatePause - 1, wantCalls: 1},
+		{name: "after a retry that worked", before: []error{errRetrier503, nil}, wantCalls: 2},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := Retrier{Gate: &RetryGate{Slots: c.slots}, Delays: []time.Duration{0}}
+				retrierRun{retrier: r, errs: c.before}.do(t)
+				time.Sleep(c.after)
+				if run := (retrierRun{retrier: r, errs: []error{errRetrier503, nil}}).do(t); run.calls != c.wantCalls {
+					t.Fatalf("got %v after %d calls, want %d", run.err, run.calls, c.wantCalls)
+				}
+			})
+		})
+	}
+}
+
+func TestRetryGateSkipsARetryAndItsCallerGoesOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate := &RetryGate{Slots: 1}
+		holdRetryGate(t.Context(), gate, 1)
+		r := Retrier{Gate: gate, Delays: []time.Duration{time.Second}, MaxAttempts: 4}
+		run := retrierRun{retrier: r, errs: []error{RetryAfter(errRetrier503, time.Minute)}}.do(t)
+		const text = "retries exhausted on attempt 4: retry skipped: 503"
+		run.wantFailure(t, 1, text, ErrRetriesExhausted, ErrRetrySkipped, errRetrier503)
+		if len(run.planned) != 4 || run.after != run.planned[0]+run.planned[1]+run.planned[2] {
+			t.Fatalf("returned after %v; OnError was told of waits %v", run.after, run.planned)
+		}
+		if run.planned[0] < time.Minute || run.planned[1] > 2*time.Second {
+			t.Fatalf("waited %v, want the minute that was asked for once, and then the table", run.planned)
+		}
+	})
+}
+
+func TestRetryGateLetsASkippedCallerSucceedLater(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate := &RetryGate{Slots: 1}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		holdRetryGate(ctx, gate, 1)
+		// With no wait at all between skips, this would use all its attempts at once.
+		r := Retrier{Gate: gate, Delays: []time.Duration{0}, MaxAttempts: 10_000}
+		if run := (retrierRun{retrier: r, errs: []error{errRetrier503, nil}}).do(t); run.err != nil || run.calls != 2 {
+			t.Fatalf("got %v after %d calls, want success on call 2", run.err, run.calls)
+		}
+	})
+}
+
+func TestRetryGateNeverSkipsALoneCallerEvenIfTestsShareIt(t *testing.T) {
+	gate, delays := new(RetryGate), []time.Duration{wantRetryGatePause / wantRetryGateSlots}
+	for _, r := range append(slices.Repeat([]Retrier{{Gate: gate, Delays: delays}}, 10), Retrier{Gate: gate}) {
+		if run := runRetrier(t, retrierRun{retrier: r, errs: []error{errRetrier503}}); run.calls != len(run.planned) {
+			t.Fatalf("%d of %d attempts ran", run.calls, len(run.planned))
+		}
+	}
+}
+
+func TestRetryGateRefusesNegativeSlots(t *testing.T) {
+	run := runRetrier(t, retrierRun{retrier: Retrier{Gate: &RetryGate{Slots: -1}}, errs: []error{nil}})
+	run.wantFailure(t, 0, "invalid RetryGate: Slots is -1, and must be 0 or more")
 }
 
 func TestRetrierLetsAPanicThrough(t *testing.T) {

@@ -1,16 +1,20 @@
 // Retry for any *http.Client: it repeats a request only when that is useful and safe.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_http, revision 2
-// It needs retry-toolbox/retry_ctx, revision 3 or later, in the same package.
+// retry-toolbox/retry_http, revision 3
+// It needs retry-toolbox/retry_ctx, revision 4 or later, in the same package.
 //
 // The waits are those of Retrier: by default 13 attempts, with 33 to 66 s of waiting.
 //
 //	base := http.DefaultTransport.(*http.Transport).Clone()
 //	base.HTTP2 = &http.HTTP2Config{SendPingTimeout: 10 * time.Second} // Go 1.24 or later
-//	client := &http.Client{Transport: RetryTransport{Base: base}, Timeout: 30 * time.Second}
+//	transport := RetryTransport{Base: base, Retrier: Retrier{Gate: new(RetryGate)}}
+//	client := &http.Client{Transport: transport, Timeout: 30 * time.Second}
 //
 // Nothing is logged. This copy is yours: see "Tailor it" at the end.
+//
+// Make one client for each service, and share it, so that its callers share the
+// gate. RetryGate says why, how to size it, and when to leave it out.
 //
 // Set a deadline, with Client.Timeout or the request's context. Without one,
 // twelve answers of "Retry-After: 300" take more than an hour.
@@ -88,7 +92,8 @@ type RetryTransport struct {
 //
 // When it gives up on a status, it returns that response, unread, and a nil error.
 // It gives up before a wait would reach the deadline. But if the deadline passes
-// during an attempt, there is no response, and the error names the failure before it.
+// during an attempt, or the gate skips the last one, there is no response. Then the
+// error names the failure before it.
 //
 // An error that is not retried comes back as Base returned it. Any other error
 // is a *[RetryTransportError]. [errors.Is] finds the last failure in it, and the
@@ -104,9 +109,14 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 			return nil, &RetryTransportError{req, nil, stop}
 		}
 
-		// Send, and judge the result.
-		a := t.send(req, attempt)
-		failure := a.verdict(req, applied)
+		// Send, and judge the result. If the gate skips this attempt, a stays empty.
+		a := new(retryHTTPAttempt)
+		failure := t.Retrier.Gate.pass(previous, func() error {
+			t.send(a, req, attempt)
+			failure := a.verdict(req, applied)
+			applied = applied || !a.refused()
+			return failure
+		})
 		if failure == nil {
 			return a.resp, nil
 		}
@@ -124,14 +134,14 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		// Return what Base gave, if that is a response or an error that was never
 		// going to be retried. Otherwise add the reason for stopping.
 		if stop != nil {
-			if a.resp != nil || errors.Is(stop, ErrNotRetryable) || (attempt == 1 && !late) {
+			if a.resp != nil || errors.Is(failure, ErrNotRetryable) || (attempt == 1 && !late) {
 				return a.resp, a.err
 			}
 			return nil, &RetryTransportError{req, nil, stop}
 		}
 
 		// Or wait. The page is read during the wait, so a slow one does not delay the repeat.
-		previous, applied = failure, applied || !a.refused()
+		previous = failure
 		waited := time.After(wait)
 		a.discard(min(max(wait, retryHTTPReadTime), retryHTTPPageTime))
 		select {
@@ -300,23 +310,22 @@ type retryHTTPAttempt struct {
 	err        error
 }
 
-// newRetryHTTPAttempt also returns the context that the request must be sent with.
-func newRetryHTTPAttempt(ctx context.Context) (context.Context, *retryHTTPAttempt) {
-	ctx, cancel := context.WithCancel(ctx)
-	a := &retryHTTPAttempt{start: time.Now(), cancel: cancel}
+// begin returns the context that the request must be sent with.
+func (a *retryHTTPAttempt) begin(ctx context.Context) context.Context {
+	a.start = time.Now()
+	ctx, a.cancel = context.WithCancel(ctx)
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn:              func(string) { a.asked.Store(true); a.unanswered.Store(true) },
 		TLSHandshakeDone:     func(_ tls.ConnectionState, err error) { a.unanswered.Store(err == nil) },
 		GotConn:              func(httptrace.GotConnInfo) { a.conns.Add(1) },
 		GotFirstResponseByte: func() { a.unanswered.Store(false) },
 		Got1xxResponse:       func(int, textproto.MIMEHeader) error { a.unanswered.Store(true); return nil },
-	}), a
+	})
 }
 
 // send makes one attempt. Base gets its own headers, so one that it adds is not there twice in a repeat.
-func (t RetryTransport) send(req *http.Request, attempt int) *retryHTTPAttempt {
-	ctx, a := newRetryHTTPAttempt(req.Context())
-	sent := req.WithContext(ctx) // req.Clone would also copy Trailer, which the caller may fill in later
+func (t RetryTransport) send(a *retryHTTPAttempt, req *http.Request, attempt int) {
+	sent := req.WithContext(a.begin(req.Context())) // req.Clone would also copy Trailer, which the caller may fill in later
 	sent.Header = req.Header.Clone()
 	if attempt > 1 && req.GetBody != nil {
 		sent.Body, a.err = req.GetBody()
@@ -343,7 +352,6 @@ func (t RetryTransport) send(req *http.Request, attempt int) *retryHTTPAttempt {
 	default:
 		a.resp.Request, a.resp.Body = req, retryHTTPBody{a.resp.Body, a.cancel}
 	}
-	return a
 }
 
 // fitsAfter reports whether another attempt, after wait, can end before ctx's deadline.

@@ -35,12 +35,14 @@ var doAtOnce loop = snippets.Retrier{Delays: []time.Duration{0}, MaxAttempts: ma
 func TestAFirstCallThatSucceedsAllocatesNothing(t *testing.T) {
 	ctx := t.Context()
 	var r snippets.Retrier
+	gated := snippets.Retrier{Gate: new(snippets.RetryGate)}
 	allocs := testing.AllocsPerRun(100, func() {
 		calls := 0 // on the heap, if f escapes
 		_ = snippets.Retry("job", func() error { calls++; return nil })
 		_, _ = snippets.RetryValue(ctx, "job", nil, func(context.Context) (int, error) { calls++; return calls, nil })
 		_ = snippets.RetryBusy(ctx, time.Second, nil, func(context.Context) error { calls++; return nil })
 		_ = r.Do(ctx, func(context.Context) error { calls++; return nil })
+		_ = gated.Do(ctx, func(context.Context) error { calls++; return nil })
 	})
 	if allocs != 0 {
 		t.Errorf("%v allocations, want none", allocs)

@@ -80,6 +80,7 @@ func fiveFailures(t *testing.T, c contender) string {
 func TestCost(t *testing.T) {
 	ctx := t.Context()
 	var retrier snippets.Retrier
+	gated := snippets.Retrier{Gate: new(snippets.RetryGate)}
 	avastValue := avast.NewWithData[int](avast.Context(ctx))
 	executor := failsafe.With(retrypolicy.NewWithDefaults[int]()).WithContext(ctx)
 
@@ -94,6 +95,7 @@ func TestCost(t *testing.T) {
 		func() { _ = snippets.Retry("job", plain) },
 		func() { _, _ = snippets.RetryValue(ctx, "job", nil, valueWithCtx) },
 		func() { _ = snippets.RetryBusy(ctx, time.Second, snippets.IsSQLiteBusy, withCtx) },
+		func() { _ = gated.Do(ctx, withCtx) },
 	}
 	added := addedNanoseconds(5000, func() { _ = withCtx(ctx) }, first...)
 
@@ -102,5 +104,6 @@ func TestCost(t *testing.T) {
 		row(c.name, fmt.Sprintf("%.1f ns, %.0f allocations", added[i], testing.AllocsPerRun(100, first[i])),
 			fiveFailures(t, c), waiterKB(t, i))
 	}
-	fmt.Printf("\nOn success, Retry adds %.1f ns, RetryValue %.1f and RetryBusy %.1f.\n", added[5], added[6], added[7])
+	fmt.Printf("\nOn success, Retry adds %.1f ns, RetryValue %.1f, RetryBusy %.1f and Do with a gate %.1f.\n",
+		added[5], added[6], added[7], added[8])
 }

@@ -50,7 +50,12 @@ var loadWrappers = []web.Wrapper{
 		c.RetryMax, c.RetryWaitMin, c.RetryWaitMax = 12, 100*time.Millisecond, 200*time.Millisecond
 		c.Backoff = retryablehttp.RateLimitLinearJitterBackoff
 	}),
-	failsafeHTTP(failsafehttp.NewRetryPolicyBuilder().WithMaxAttempts(13).WithBackoff(100*time.Millisecond, 10*time.Second).WithJitterFactor(0.25)),
+	failsafeHTTP(failsafeBackoff()),
+}
+
+func failsafeBackoff() retrypolicy.Builder[*http.Response] {
+	return failsafehttp.NewRetryPolicyBuilder().WithMaxAttempts(13).
+		WithBackoff(100*time.Millisecond, 10*time.Second).WithJitterFactor(0.25)
 }
 
 func TestHTTPLoad(t *testing.T) {
