@@ -1,7 +1,7 @@
 // Retry for a script: call a function until it works, and log each retry.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry, revision 3
+// retry-toolbox/retry, revision 4
 //
 // The waits are seconds: 13 calls, with 328 s of waiting in all.
 //
@@ -43,8 +43,9 @@ const retryUnit = time.Second
 // that wraps f's last error. A panic in f is not recovered.
 //
 // Before each wait, Retry logs a warning to the default [slog.Logger]. The log
-// and the text of the returned error hide every URL, so the name must say what
-// failed. The name is shown as given: keep secrets out of it.
+// and the text of the returned error hide every URL, and some text that looks like
+// one (see retrySecret). So the name must say what failed. The name is shown as
+// given: keep secrets out of it.
 //
 // Each call of f must start from the beginning. Open files and build requests
 // inside f: a reader that was made outside f is empty after the first call.
@@ -94,15 +95,18 @@ func retryLogText(err error) string {
 	return fmt.Sprintf("%+v", err)
 }
 
-// retrySecret matches a whole URL or DSN (a database's address). Any part of one
-// can hold a key, so where the pattern is not sure, it hides. It does not find a
-// secret in other text, such as password=PASS, and it can miss part of a DSN's
-// password that has a space or a quote in it.
+// retrySecret matches a URL, a DSN (a database's address) or a password.
+// Any part of a URL can hold a key, so where the pattern is not sure, it hides:
+// quoted text with a slash goes too, such as "text/html". It does not find a secret
+// under another name, such as token=KEY. It can miss part of a password that has
+// a space or a quote in it.
 var retrySecret = regexp.MustCompile(`` +
 	// Quoted text with a slash before its first space:  Get "/my files/KEY"
 	`"[^\s"<>]*/(\\.|[^"\\\n])*"?` +
 	// Part of a password, which Go took for a port:     invalid port ":PASS"
-	`|port ":[^"]*"` +
+	`|port ":(\\.|[^"\\])*"` +
+	// The word after password=, which may be quoted:    password = 'MY PASS'
+	`|(?i:password) *= *('(\\.|[^'\\])*'|"[^"]*"|\{[^}]*\})?(\\.|\S)*` +
 	// A word with ://, ?name=, &name= or :password@:    me:PASS@tcp(host)/db
 	`|[^\s"<>]*(:\\?/\\?/|[?&][\w.%$;\[\]-]+="?|:[^\s"]+@)[^\s"]*`)
 

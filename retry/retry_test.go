@@ -81,12 +81,14 @@ func (run *retryRun) wantTexts(t *testing.T, logged, returned string) {
 		t.Fatalf("logged %q, want one line for each wait", run.log)
 	}
 	for i, line := range run.log {
-		want := fmt.Sprintf("WARN msg=retrying name=%q attempt=%d wait=%v error=%q\n", retryTestName, i+1, wantRetryWaits[i]*wantRetryUnit, logged)
+		want := fmt.Sprintf("WARN msg=retrying name=%q attempt=%d wait=%v error=%q\n",
+			retryTestName, i+1, wantRetryWaits[i]*wantRetryUnit, logged)
 		if !strings.HasSuffix(line, want) {
 			t.Fatalf("logged %q, want it to end in %q", line, want)
 		}
 	}
-	if want := fmt.Sprintf("%s: gave up after attempt %d: %s", retryTestName, run.calls, returned); run.err.Error() != want {
+	want := fmt.Sprintf("%s: gave up after attempt %d: %s", retryTestName, run.calls, returned)
+	if run.err.Error() != want {
 		t.Fatalf("returned %q, want %q", run.err, want)
 	}
 }
@@ -138,7 +140,8 @@ func TestRetryLogsAStackTraceExceptForTimeouts(t *testing.T) {
 
 func TestRetryTakesANilPointerAsAFailure(t *testing.T) {
 	var failure *time.ParseError // its Error method reads a field
-	if run := runRetry(t, failure); !strings.HasSuffix(run.err.Error(), "<nil>") || !strings.Contains(run.log[0], "<nil>") {
+	run := runRetry(t, failure)
+	if !strings.HasSuffix(run.err.Error(), "<nil>") || !strings.Contains(run.log[0], "<nil>") {
 		t.Fatalf("got %q and logged %q, want both to name the nil", run.err, run.log)
 	}
 }
@@ -152,11 +155,22 @@ func TestRetryHidesSecretsAndKeepsTheReason(t *testing.T) {
 		{name: "DSN", text: "open me:SECRET</>SECRET@tcp(host)/db: refused", reason: "refused"},
 		{name: "space", text: "GET https://host/w?q=New York&appid=SECRET: refused", reason: "refused"},
 		{name: "no host", text: `GET /SECRET?key="SECRET" failed`, reason: "failed"},
-		{name: "relative URL", text: `Get "/loop/SECRET": stopped after 10 redirects`, reason: "stopped after 10 redirects"},
-		{name: "bad Location", text: `failed to parse Location header "/dl/SECRET/100%.zip"`, reason: "failed to parse Location"},
-		{name: "bad URL", text: `parse "pg://me:SECRET/x@host": invalid port ":SECRET" after host`, reason: "after host"},
+		{name: "relative URL", text: `Get "/loop/SECRET": stopped after 10 redirects`,
+			reason: "stopped after 10 redirects"},
+		{name: "bad Location", text: `failed to parse Location header "/dl/SECRET/100%.zip"`,
+			reason: "failed to parse Location"},
+		{name: "bad URL", text: `parse "pg://me:SECRET/x@host": invalid port ":SECRET" after host`,
+			reason: "after host"},
+		{name: "quote in a port", text: `invalid port ":a\"SECRET" after host`, reason: "after host"},
+		{name: "password=", text: "connect host=db password=SECRET: refused", reason: "refused"},
+		{name: "password =", text: "cannot parse `password = SECRET port=x`: bad port", reason: "bad port"},
+		{name: "quoted password", text: `password='a\' SECRET' password=a\ SECRET refused`, reason: "refused"},
+		{name: "ODBC", text: `Server=db;Password=SECRET; PASSWORD={a SECRET}; Password="a SECRET" denied`,
+			reason: "denied"},
+		{name: "wrong password", text: `password authentication failed for user "me"`},
 		{name: "HTML", text: "<p>denied</p><p>/w?q=a b&amp;key=SECRET</p>", reason: "denied"},
-		{name: "JSON", text: `{"url":"https://host/SECRET","help":"see https:\/\/host\/SECRET","code":"quota"}`, reason: `"code":"quota"`},
+		{name: "JSON", text: `{"url":"https://host/SECRET","help":"see https:\/\/host\/SECRET","code":"quota"}`,
+			reason: `"code":"quota"`},
 		{name: "quoted name", text: `exec: "rsync": executable file not found in $PATH`},
 		{name: "address", text: "dial tcp 192.0.2.1:443: i/o timeout"},
 		{name: "stack", text: "failed\n\t/go/pkg/mod/module@v1.2.0/file.go:7"},

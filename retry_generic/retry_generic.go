@@ -1,7 +1,7 @@
 // Retry for a call that returns a value, with a context to cancel it.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_generic, revision 3
+// retry-toolbox/retry_generic, revision 4
 //
 // The waits are seconds: 13 calls, with 328 s of waiting in all.
 //
@@ -53,8 +53,9 @@ var ErrRetryLimit = errors.New("retry limit reached")
 // not recovered.
 //
 // Before each wait, RetryValue logs a warning to the default [slog.Logger]. The
-// log and the errors that RetryValue makes hide every URL, so the name must say what
-// failed. Nothing is hidden in the name, or in an error that is returned unchanged.
+// log and the errors that RetryValue makes hide every URL, and some text that looks
+// like one (see retryValueSecret). So the name must say what failed. Nothing is
+// hidden in the name, or in an error that is returned unchanged.
 //
 // Each call of f must start from the beginning. Open files and build requests
 // inside f: a reader that was made outside f is empty after the first call.
@@ -125,15 +126,18 @@ func (e *retryValueError) Error() string {
 
 func (e *retryValueError) Unwrap() error { return e.err }
 
-// retryValueSecret matches a whole URL or DSN (a database's address). Any part of one
-// can hold a key, so where the pattern is not sure, it hides. It does not find a
-// secret in other text, such as password=PASS, and it can miss part of a DSN's
-// password that has a space or a quote in it.
+// retryValueSecret matches a URL, a DSN (a database's address) or a password.
+// Any part of a URL can hold a key, so where the pattern is not sure, it hides:
+// quoted text with a slash goes too, such as "text/html". It does not find a secret
+// under another name, such as token=KEY. It can miss part of a password that has
+// a space or a quote in it.
 var retryValueSecret = regexp.MustCompile(`` +
 	// Quoted text with a slash before its first space:  Get "/my files/KEY"
 	`"[^\s"<>]*/(\\.|[^"\\\n])*"?` +
 	// Part of a password, which Go took for a port:     invalid port ":PASS"
-	`|port ":[^"]*"` +
+	`|port ":(\\.|[^"\\])*"` +
+	// The word after password=, which may be quoted:    password = 'MY PASS'
+	`|(?i:password) *= *('(\\.|[^'\\])*'|"[^"]*"|\{[^}]*\})?(\\.|\S)*` +
 	// A word with ://, ?name=, &name= or :password@:    me:PASS@tcp(host)/db
 	`|[^\s"<>]*(:\\?/\\?/|[?&][\w.%$;\[\]-]+="?|:[^\s"]+@)[^\s"]*`)
 

@@ -100,7 +100,8 @@ func (run *retryValueRun) wantFailure(t *testing.T, calls int, text string, targ
 func (run *retryValueRun) wantOutage(t *testing.T, err error, text string) {
 	t.Helper()
 	for i, units := range wantRetryValueWaits {
-		want := fmt.Sprintf("WARN msg=retrying name=%q attempt=%d wait=%v error=%q\n", retryValueTestName, i+1, units*wantRetryValueUnit, text)
+		want := fmt.Sprintf("WARN msg=retrying name=%q attempt=%d wait=%v error=%q\n",
+			retryValueTestName, i+1, units*wantRetryValueUnit, text)
 		if i >= len(run.waits) || i >= len(run.log) || run.waits[i] != units || !strings.HasSuffix(run.log[i], want) {
 			t.Fatalf("waited %d and logged %q, want a wait of %d and the line %q", run.waits, run.log, units, want)
 		}
@@ -181,7 +182,8 @@ func TestRetryValueReportsACancelWhateverTheCallReturned(t *testing.T) {
 }
 
 func TestRetryValueTakesANilPointerAsAFailure(t *testing.T) {
-	if run := runRetryValue(t, retryValueRun{errs: []error{(*net.ParseError)(nil), nil}}); run.err != nil || run.calls != 2 {
+	run := runRetryValue(t, retryValueRun{errs: []error{(*net.ParseError)(nil), nil}})
+	if run.err != nil || run.calls != 2 {
 		t.Fatalf("got %+v, want success on call 2", run)
 	}
 }
@@ -195,11 +197,22 @@ func TestRetryValueHidesSecretsAndKeepsTheReason(t *testing.T) {
 		{name: "DSN", text: "open me:SECRET</>SECRET@tcp(host)/db: refused", reason: "refused"},
 		{name: "space", text: "GET https://host/w?q=New York&appid=SECRET: refused", reason: "refused"},
 		{name: "no host", text: `GET /SECRET?key="SECRET" failed`, reason: "failed"},
-		{name: "relative URL", text: `Get "/loop/SECRET": stopped after 10 redirects`, reason: "stopped after 10 redirects"},
-		{name: "bad Location", text: `failed to parse Location header "/dl/SECRET/100%.zip"`, reason: "failed to parse Location"},
-		{name: "bad URL", text: `parse "pg://me:SECRET/x@host": invalid port ":SECRET" after host`, reason: "after host"},
+		{name: "relative URL", text: `Get "/loop/SECRET": stopped after 10 redirects`,
+			reason: "stopped after 10 redirects"},
+		{name: "bad Location", text: `failed to parse Location header "/dl/SECRET/100%.zip"`,
+			reason: "failed to parse Location"},
+		{name: "bad URL", text: `parse "pg://me:SECRET/x@host": invalid port ":SECRET" after host`,
+			reason: "after host"},
+		{name: "quote in a port", text: `invalid port ":a\"SECRET" after host`, reason: "after host"},
+		{name: "password=", text: "connect host=db password=SECRET: refused", reason: "refused"},
+		{name: "password =", text: "cannot parse `password = SECRET port=x`: bad port", reason: "bad port"},
+		{name: "quoted password", text: `password='a\' SECRET' password=a\ SECRET refused`, reason: "refused"},
+		{name: "ODBC", text: `Server=db;Password=SECRET; PASSWORD={a SECRET}; Password="a SECRET" denied`,
+			reason: "denied"},
+		{name: "wrong password", text: `password authentication failed for user "me"`},
 		{name: "HTML", text: "<p>denied</p><p>/w?q=a b&amp;key=SECRET</p>", reason: "denied"},
-		{name: "JSON", text: `{"url":"https://host/SECRET","help":"see https:\/\/host\/SECRET","code":"quota"}`, reason: `"code":"quota"`},
+		{name: "JSON", text: `{"url":"https://host/SECRET","help":"see https:\/\/host\/SECRET","code":"quota"}`,
+			reason: `"code":"quota"`},
 		{name: "quoted name", text: `exec: "rsync": executable file not found in $PATH`},
 		{name: "address", text: "dial tcp 192.0.2.1:443: i/o timeout"},
 		{name: "stack", text: "failed\n\t/go/pkg/mod/module@v1.2.0/file.go:7"},
@@ -210,7 +223,8 @@ func TestRetryValueHidesSecretsAndKeepsTheReason(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			errs := []error{errors.New(c.text)}
-			run, cancelled := runRetryValue(t, retryValueRun{errs: errs}), runRetryValue(t, retryValueRun{errs: errs, cancelIn: 1})
+			run := runRetryValue(t, retryValueRun{errs: errs})
+			cancelled := runRetryValue(t, retryValueRun{errs: errs, cancelIn: 1})
 			if c.reason == "" || !wantRetryValueSecretsHidden {
 				run.wantOutage(t, errs[0], c.text)
 				cancelled.wantFailure(t, 1, c.text+"; context canceled", errs[0])
