@@ -1,7 +1,7 @@
 // Retry for a lock: wait as SQLite does, and run a busy transaction again.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_sqlite_delays, revision 3
+// retry-toolbox/retry_sqlite_delays, revision 4
 //
 // The waits are milliseconds: 328 ms for the table, then 100 ms at a time until
 // the timeout. RetryBusy waits for any kind of lock. RetryTx retries for 5 s.
@@ -53,7 +53,8 @@ var ErrBusyTimeout = errors.New("busy timeout")
 //
 // A timeout of 0 or less means one call. The time spent in f counts toward the
 // timeout, but the timeout never interrupts f. For that, give ctx a deadline.
-func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bool, f func(context.Context) error) error {
+func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bool,
+	f func(context.Context) error) error {
 	if isBusy == nil {
 		isBusy = IsSQLiteBusy
 	}
@@ -84,7 +85,8 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 		// f itself may have blocked in the driver for seconds.
 		spent := time.Since(firstBusy)
 		if spent >= timeout {
-			return fmt.Errorf("%w, %v after the first busy error: %w", ErrBusyTimeout, spent.Round(time.Millisecond), err)
+			spent = spent.Round(time.Millisecond)
+			return fmt.Errorf("%w, %v after the first busy error: %w", ErrBusyTimeout, spent, err)
 		}
 
 		// As in SQLite, the last wait is shortened so that it ends at the
@@ -100,7 +102,8 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 
 // RetryTx runs fn in a transaction and commits it. If BEGIN, fn or COMMIT is
 // busy, it rolls back and runs the whole transaction again, with [RetryBusy].
-// It never leaves a transaction open, even after a panic.
+// It keeps one connection until it returns, and never leaves a transaction open,
+// even after a panic.
 //
 // SQLite's own busy_timeout is not enough. Suppose that a deferred transaction
 // reads, another one writes, and then the first one wants to write. What it read
@@ -120,9 +123,9 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 //	modernc: file:app.db?_pragma=busy_timeout(100)&_pragma=journal_mode(WAL)&_txlock=immediate
 //	ncruces: file:app.db?_pragma=busy_timeout(100)&_pragma=journal_mode(WAL)&_txlock=immediate
 //
-// A cancel does not always end the driver's own wait. mattn (v1.14.55) ignores it.
-// ncruces (v0.39.1) obeys it in BEGIN, and in a statement that is given ctx, such as
-// tx.ExecContext. modernc (v1.64.0) obeys it there, and in COMMIT too.
+// A cancel does not always end the driver's own wait. mattn ignores it. ncruces
+// obeys it in BEGIN, and in a statement that is given ctx, such as tx.ExecContext.
+// modernc obeys it there, and in COMMIT too.
 //
 // fn may run again even after it returned nil, so it must
 //   - use only tx: a db.Exec is not rolled back, and runs on every attempt;
@@ -131,32 +134,45 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 //   - check rows.Err(), or a busy error looks like the end of the rows;
 //   - leave Commit and Rollback to RetryTx.
 func RetryTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.Tx) error) error {
-	return RetryBusy(ctx, retryTxTimeout, IsSQLiteBusy, func(ctx context.Context) error {
+	// All attempts use one connection. If each one queued for the pool again, the
+	// other writers' attempts would use up this one's time. The ROLLBACK after a
+	// failed COMMIT needs that connection too, and db.BeginTx would give it back.
+	var conn *sql.Conn
+	release := func() {
+		if conn != nil {
+			_ = conn.Close() // it fails only if conn is already closed
+			conn = nil
+		}
+	}
+	defer release()
+
+	return RetryBusy(ctx, retryTxTimeout, IsSQLiteBusy, func(ctx context.Context) (err error) {
 		// A server may have closed every connection in the pool, and a new one can be dead too.
-		return retryTxOnce(ctx, db, opts, fn, db.Stats().OpenConnections+1)
+		for spare := db.Stats().OpenConnections + 1; ; spare-- {
+			if conn == nil {
+				if conn, err = db.Conn(ctx); err != nil {
+					return err // opening a connection can be busy too
+				}
+			}
+			tx, err := conn.BeginTx(ctx, opts)
+			if err == nil {
+				return retryTxRun(ctx, conn, tx, fn)
+			}
+
+			// Nothing has run yet, so replace a connection that the driver reports as
+			// dead, as db.BeginTx would. pgx checks one only after it was idle for a
+			// second. One that dies after BEGIN is an error: its COMMIT may have been applied.
+			isDead := errors.Is(err, driver.ErrBadConn) || errors.Is(err, sql.ErrConnDone)
+			if !isDead || spare == 0 {
+				return err
+			}
+			release()
+		}
 	})
 }
 
-// retryTxOnce is one attempt of RetryTx, from BEGIN to COMMIT. It replaces up to
-// maxDead dead connections.
-func retryTxOnce(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.Tx) error, maxDead int) error {
-	// db.BeginTx would give the connection back to the pool as soon as COMMIT
-	// returns. The ROLLBACK at the end needs it a little longer.
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close() //nolint:errcheck // It fails only if conn is already closed.
-
-	tx, err := conn.BeginTx(ctx, opts)
-	if errors.Is(err, driver.ErrBadConn) && maxDead > 0 {
-		// Nothing has run yet, so take another connection, as db.BeginTx would. A
-		// connection that dies later is an error: its COMMIT may have been applied.
-		return retryTxOnce(ctx, db, opts, fn, maxDead-1)
-	}
-	if err != nil {
-		return err
-	}
+// retryTxRun runs fn and then ends tx, which was begun on conn.
+func retryTxRun(ctx context.Context, conn *sql.Conn, tx *sql.Tx, fn func(*sql.Tx) error) error {
 	defer tx.Rollback() //nolint:errcheck // After Commit it does nothing. Before Commit, fn's error matters more.
 
 	if err := fn(tx); err != nil {
@@ -168,11 +184,11 @@ func retryTxOnce(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	err = tx.Commit()
+	err := tx.Commit()
 
 	// When COMMIT fails, SQLite keeps the transaction open. Some drivers then put
 	// the connection back in the pool, and later writes on it are lost with no
-	// error: glebarez/go-sqlite, go-libsql and old versions of modernc (v1.38.2).
+	// error: glebarez/go-sqlite, go-libsql and old versions of modernc.
 	// With other drivers this ROLLBACK has nothing to do, and does no harm.
 	//
 	// ErrTxDone and ctx.Err() mean that ctx ended. Then the driver has rolled back,
@@ -268,7 +284,11 @@ func retryBusyEnded(ctx context.Context, last, before error) error {
 //	- var errRetryBusyLocked error = retryBusyDriverError{}
 //	+ var errRetryBusyLocked error = sqlite3.BUSY
 //
-// Use Postgres, with pgx or lib/pq (it ends a failed COMMIT itself, so remove the last ROLLBACK):
+// Use Postgres, with pgx or lib/pq:
+//
+//	Postgres ends a failed COMMIT itself, so this removes the last ROLLBACK. It takes
+//	1 s to find each deadlock, so make the edit for 30 s too. If you set lock_timeout,
+//	add its code, 55P03.
 //
 //	- "strings"
 //

@@ -107,7 +107,8 @@ func TestRetryBusySleepsAsSQLiteDoes(t *testing.T) {
 		1000: slices.Concat(table, []time.Duration{100, 100, 100, 100, 100, 100, 72}),
 		5000: slices.Concat(table, slices.Repeat([]time.Duration{100}, 46), []time.Duration{72}),
 	} {
-		run := runRetryBusy(t, retryBusyRun{errs: []error{errRetryBusyLocked}, timeout: time.Duration(ms) * time.Millisecond})
+		timeout := time.Duration(ms) * time.Millisecond
+		run := runRetryBusy(t, retryBusyRun{errs: []error{errRetryBusyLocked}, timeout: timeout})
 		if !slices.Equal(run.waits, want) || run.took != max(run.timeout, 0) || !errors.Is(run.err, ErrBusyTimeout) {
 			t.Fatalf("timeout %v: slept %d in %v, then %q; want %d", run.timeout, run.waits, run.took, run.err, want)
 		}
@@ -123,12 +124,14 @@ func TestRetryBusyReturnsASuccessEvenAtTheTimeoutOrAfterACancel(t *testing.T) {
 
 func TestRetryBusyCountsSlowCallsAndStatesTheTimeSpent(t *testing.T) {
 	last := fmt.Errorf("save: %w", errRetryBusyLocked)
-	run := runRetryBusy(t, retryBusyRun{errs: []error{errRetryBusyLocked, last}, timeout: time.Second, callTakes: 5*time.Second + 1})
+	errs := []error{errRetryBusyLocked, last}
+	run := runRetryBusy(t, retryBusyRun{errs: errs, timeout: time.Second, callTakes: 5*time.Second + 1})
 	run.wantFailure(t, 2, "busy timeout, 5.001s after the first busy error: "+last.Error(), ErrBusyTimeout, last)
 }
 
 func TestRetryBusyReturnsOtherErrorsUnchanged(t *testing.T) {
-	run := runRetryBusy(t, retryBusyRun{errs: []error{errRetryBusyLocked, errRetryBusyOther}, timeout: time.Millisecond})
+	errs := []error{errRetryBusyLocked, errRetryBusyOther}
+	run := runRetryBusy(t, retryBusyRun{errs: errs, timeout: time.Millisecond})
 	if run.err != errRetryBusyOther { //nolint:errorlint // It must not be wrapped.
 		t.Fatalf("got %#v, want the error itself", run.err)
 	}
@@ -138,7 +141,8 @@ func TestRetryBusyLetsIsBusyDecide(t *testing.T) {
 	// The first two errors come from some other context, so they are not special.
 	errs := []error{context.Canceled, context.DeadlineExceeded, errRetryBusyLocked}
 	isBusy := func(err error) bool { return !IsSQLiteBusy(err) }
-	runRetryBusy(t, retryBusyRun{errs: errs, timeout: time.Second, isBusy: isBusy}).wantFailure(t, 3, errRetryBusyLocked.Error())
+	run := runRetryBusy(t, retryBusyRun{errs: errs, timeout: time.Second, isBusy: isBusy})
+	run.wantFailure(t, 3, errRetryBusyLocked.Error())
 }
 
 func TestRetryBusyMakesNoCallOnAnEndedContext(t *testing.T) {
@@ -158,8 +162,9 @@ func TestRetryBusyEndsAWaitWithTheContext(t *testing.T) {
 
 func TestRetryBusyKeepsTheFailureBeforeAnInterruptedCall(t *testing.T) {
 	interrupted := fmt.Errorf("outcome unknown: %w", context.Canceled)
-	run := runRetryBusy(t, retryBusyRun{errs: []error{errRetryBusyLocked, interrupted}, timeout: time.Second, cancelIn: 2})
-	run.wantFailure(t, 2, fmt.Sprint(interrupted, "; before that: ", errRetryBusyLocked), interrupted, errRetryBusyLocked)
+	errs := []error{errRetryBusyLocked, interrupted}
+	run := runRetryBusy(t, retryBusyRun{errs: errs, timeout: time.Second, cancelIn: 2})
+	run.wantFailure(t, 2, fmt.Sprint(interrupted, "; before that: ", errRetryBusyLocked), errs...)
 }
 
 func TestRetryBusyReportsACancelWhateverTheCallReturned(t *testing.T) {
@@ -249,14 +254,16 @@ func TestRetryTxRerunsWhatIsBusyAndRollsBackWhatFails(t *testing.T) {
 		{name: "COMMIT fails", failIn: "COMMIT", err: other, want: other, steps: failedCommit},
 		{name: "cancel in fn", cancelIn: "fn", want: context.Canceled, steps: "BEGIN fn ROLLBACK"},
 		{name: "cancel in a good COMMIT", cancelIn: "COMMIT", steps: commit},
-		{name: "cancel in a busy COMMIT", cancelIn: "COMMIT", failIn: "COMMIT", err: busy, want: context.Canceled, steps: failedCommit},
+		{name: "cancel in a busy COMMIT", cancelIn: "COMMIT", failIn: "COMMIT", err: busy,
+			want: context.Canceled, steps: failedCommit},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
 				fake := &retryTxFakeDB{fail: map[string]error{c.failIn: c.err}, cancelIn: c.cancelIn, cancel: cancel}
-				err := RetryTx(ctx, fake.open(t, "open "+c.steps), c.opts, func(*sql.Tx) error { return fake.step("fn") })
+				db := fake.open(t, "open "+c.steps)
+				err := RetryTx(ctx, db, c.opts, func(*sql.Tx) error { return fake.step("fn") })
 				if !errors.Is(err, c.want) {
 					t.Fatalf("got %v, want %v", err, c.want)
 				}
@@ -290,6 +297,44 @@ func TestRetryTxTriesTheWholePoolAndTwoNewConnectionsAtMost(t *testing.T) {
 	if err := RetryTx(t.Context(), db, nil, nil); !errors.Is(err, driver.ErrBadConn) || len(dead.steps) != pooled+2 {
 		t.Fatalf("got %v after %d connections, want %d", err, len(dead.steps), pooled+2)
 	}
+}
+
+func TestRetryTxReplacesAConnectionThatDiesBetweenAttempts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fake := &retryTxFakeDB{fail: map[string]error{"fn": errRetryBusyLocked, "ROLLBACK": driver.ErrBadConn}}
+		db := fake.open(t, "open BEGIN fn ROLLBACK open BEGIN fn COMMIT")
+		if err := RetryTx(t.Context(), db, nil, func(*sql.Tx) error { return fake.step("fn") }); err != nil {
+			t.Fatal(err)
+		}
+	})
+}
+
+func TestRetryTxDoesNotCountTheWaitForAConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := sql.OpenDB(new(retryTxFakeDB))
+		defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
+		db.SetMaxOpenConns(1)
+		released := time.Now().Add(wantRetryTxTimeout * 196 / 100)
+		write := func(*sql.Tx) error {
+			if time.Sleep(min(100*time.Millisecond, time.Until(released))); time.Now().Before(released) {
+				return errRetryBusyLocked // after the driver's own busy_timeout
+			}
+			return nil
+		}
+		const writers = 30
+		results, failed := make(chan error), 0
+		for range writers {
+			go func() { results <- RetryTx(t.Context(), db, nil, write) }()
+		}
+		for range writers {
+			if <-results != nil {
+				failed++
+			}
+		}
+		if failed != 1 {
+			t.Fatalf("%d writers failed, want only the first, as with SQLite's own busy_timeout", failed)
+		}
+	})
 }
 
 func TestRetryTxGivesUpAtItsTimeout(t *testing.T) {

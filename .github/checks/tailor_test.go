@@ -9,11 +9,11 @@ import (
 	"testing"
 )
 
-// In a "Tailor it" block, an edit is a title, perhaps with a remark in brackets,
-// and the hunks under it. A hunk is some lines marked -, and the lines marked +
+// In a "Tailor it" block, an edit is a title, perhaps with a remark in brackets or in
+// a paragraph below it, and the hunks under it. A hunk is some lines marked -, and the lines marked +
 // that take their place. Hunks after "In the test:" are for the test file.
 var (
-	editPattern = regexp.MustCompile(`(?m)^// (.+?)(?: \(.*\))?:\n((?://(?:\t.*)?\n)+)`)
+	editPattern = regexp.MustCompile(`(?m)^// (.+?)(?: \(.*\))?:\n(?://\n(?://\t\w.*\n)+)?((?://(?:\t.*)?\n)+)`)
 	hunkPattern = regexp.MustCompile(`((?://\t- .*\n)+)((?://\t\+ .*\n)*)`)
 	mark        = regexp.MustCompile(`//\t[-+] `)
 	indent      = regexp.MustCompile(`(?m)^\t+`)
