@@ -38,17 +38,28 @@ var ErrDownloadTooLarge = errors.New("the body is too large")
 
 // net/http can hold back up to 32 KiB of a gzip or chunked body, and Download sees
 // no progress until it gets them. An OpError is used because it can be a timeout.
-var errDownloadStalled = &net.OpError{Op: fmt.Sprint("stalled: less than 32 KiB arrived in ", downloadStall), Err: os.ErrDeadlineExceeded}
+var errDownloadStalled = &net.OpError{
+	Op:  fmt.Sprint("stalled: less than 32 KiB arrived in ", downloadStall),
+	Err: os.ErrDeadlineExceeded,
+}
 
-// Download GETs url and returns its body, of up to maxBytes.
+// Download GETs url and returns its body, of up to maxBytes. A nil client means
+// [http.DefaultClient].
 //
-// It retries what [RetryTransport] finds worth repeating, also in the middle of
-// the body. It also retries a 202, which means "not ready", and a host that does
-// not resolve, which is what a computer sees while it is offline. An attempt
-// fails when nothing arrives for downloadStall, so raise that for a slow server.
+// It retries the same failures as [RetryTransport], also in the middle of the
+// body. It also retries a 202, which means "not ready", and a host that does not
+// resolve, which is what a computer sees while it is offline. An attempt fails
+// when nothing arrives for downloadStall, so raise that for a slow server.
+//
+// If it fails on a status, [errors.As] finds a *[RetryTransportError]:
+//
+//	var failed *RetryTransportError
+//	if errors.As(err, &failed) && failed.Response != nil && failed.Response.StatusCode == 404 {
+//		continue // skip this file
+//	}
 //
 // r.AttemptTimeout and client.Timeout include the time for the whole body, so
-// leave them at 0 for a large file.
+// leave them at 0 for a large file. In a service, give r a Gate.
 //
 // After a timeout, Download closes client's idle connections. A dead HTTP/2
 // connection that other requests still use is not idle. For a client that is
@@ -57,9 +68,10 @@ var errDownloadStalled = &net.OpError{Op: fmt.Sprint("stalled: less than 32 KiB 
 // If a server gives neither a length nor chunks, HTTP cannot tell a lost
 // connection from the end of the body (RFC 9112, 6.3). Use a checksum there.
 //
-// The text of its errors, also those given to r.OnError, has no URL, so it is
-// safe to log. Wrap them with a name of your own.
+// The text of its errors, also those given to r.OnError, shows no more of a URL
+// than its host, so it is safe to log. Wrap them with a name of your own.
 func Download(ctx context.Context, r Retrier, client *http.Client, url string, maxBytes int64) ([]byte, error) {
+	client = cmp.Or(client, http.DefaultClient)
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil) //nolint:gosec // The caller chooses which URLs to allow.
 	if err != nil {
 		return nil, NoRetry(&downloadError{err})
@@ -92,16 +104,17 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 	resp, err := client.Do(req.WithContext(ctx)) //nolint:gosec,bodyclose // The caller chooses which URLs to allow. discard closes the body.
 	interrupted := a.unanswered.Load()
 	if err == nil {
-		a.resp = resp // for discard, which reads a short error page so that the connection is kept
-		defer a.discard(retryHTTPPageTime)
+		a.resp = resp // for discard, which reads a short error body so that the connection is kept
+		defer a.discard(retryHTTPDrainTime)
 		switch status := resp.StatusCode; {
 		case status == http.StatusAccepted, isRetryHTTPStatus(resp):
-			return retryHTTPStatusError(resp)
+			return &RetryTransportError{req, resp, retryHTTPStatusError(resp)}
 		case status/100 != 2, status == http.StatusPartialContent: // a 206 is only a part of the body
-			return NoRetry(retryHTTPStatusError(resp))
+			return NoRetry(&RetryTransportError{req, resp, retryHTTPStatusError(resp)})
 		}
-		// A server that sees a cancel may end the body early, and with no error.
-		err = cmp.Or(readDownload(resp, body, maxBytes, watchdog), ctx.Err())
+		// A server that sees its client leave may end the body early, and with no
+		// error. So the end of a body counts only if nothing has ended the request.
+		err = cmp.Or(readDownload(resp, body, maxBytes, watchdog), ctx.Err(), downloadTimeout(client, resp, a.start))
 		interrupted = !errors.Is(err, ErrDownloadTooLarge) // any other failure cut the body short
 	}
 	switch {
@@ -113,6 +126,17 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 		return &downloadError{err}
 	}
 	return NoRetry(&downloadError{err})
+}
+
+// downloadTimeout returns an error if client or its transport has timed out. Each
+// ends only a child of the attempt's context, so that context does not show it.
+func downloadTimeout(client *http.Client, resp *http.Response, start time.Time) error {
+	byClient := client.Timeout > 0 && time.Since(start) >= client.Timeout
+	byTransport := resp.Request != nil && errors.Is(resp.Request.Context().Err(), context.DeadlineExceeded)
+	if byClient || byTransport {
+		return fmt.Errorf("the body ended after the client's timeout: %w", context.DeadlineExceeded)
+	}
+	return nil
 }
 
 // readDownload replaces what is in body with the response's body.
@@ -164,8 +188,10 @@ var downloadURL = regexp.MustCompile(`"(\\.|[^"\\])*"|\w+://\S+`)
 //	- const wantDownloadStall = 30 * time.Second
 //	+ const wantDownloadStall = 5 * time.Minute
 //
-// Send a header, here a User-Agent:
+// Send a header, here one that keeps a .tar.gz as it is stored:
+//
+//	Without it, net/http unpacks a file that is served with "Content-Encoding: gzip".
 //
 //	- var body bytes.Buffer // one for all attempts, so a large body is allocated once
-//	+ req.Header.Set("User-Agent", "billing/1.0")
+//	+ req.Header.Set("Accept-Encoding", "identity")
 //	+ var body bytes.Buffer // one for all attempts, so a large body is allocated once

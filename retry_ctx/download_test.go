@@ -33,18 +33,39 @@ const wantDownloadStall = 30 * time.Second
 
 // Unless a test sets maxBytes, the limit is the length of this body.
 const downloadTestBody = "the whole body"
+const downloadTestSize = int64(len(downloadTestBody))
 
 // A downloadAnswer is what the fake server does with one request. The zero value is a success.
 type downloadAnswer struct {
-	err      error
-	asked    bool // before err, it asked for a connection
-	status   int
-	header   http.Header
-	length   int64         // Content-Length; 0 means that none is sent
-	pause    time.Duration // before each byte of the body
-	extra    string        // more bytes after the body
-	politely bool          // when the request is cancelled, the body ends with no error
-	bodyErr  error         // in place of the body's end
+	err         error
+	wantedConn  bool // before err, it asked for a connection
+	status      int
+	header      http.Header
+	length      int64         // Content-Length; 0 means that none is sent
+	pause       time.Duration // before each byte of the body
+	extra       string        // more bytes after the body
+	endsCleanly bool          // when the request ends, the body ends with no error
+	bodyErr     error         // in place of the body's end
+}
+
+// writeBody reports whether the whole body was read.
+func (a downloadAnswer) writeBody(ctx context.Context, w *io.PipeWriter) bool {
+	for _, b := range []byte(downloadTestBody + a.extra) {
+		if a.pause > 0 {
+			select {
+			case <-time.After(a.pause):
+			case <-ctx.Done():
+				if !a.endsCleanly {
+					w.CloseWithError(ctx.Err())
+				}
+				return false
+			}
+		}
+		if _, err := w.Write([]byte{b}); err != nil {
+			return false
+		}
+	}
+	return true
 }
 
 // A downloadRun is one Download, and its fake server: first the inputs, then what happened.
@@ -53,11 +74,12 @@ type downloadRun struct {
 	url            string
 	maxBytes       int64
 	attemptTimeout time.Duration
+	clientTimeout  time.Duration
 	cancelAfter    time.Duration
 
 	body     []byte
 	err      error
-	failures int
+	failures []error // what OnError was told
 	took     time.Duration
 	seen     []*http.Request
 	closes   []int // how many requests came before each CloseIdleConnections
@@ -69,7 +91,7 @@ func (run *downloadRun) CloseIdleConnections() { run.closes = append(run.closes,
 func (run *downloadRun) RoundTrip(req *http.Request) (*http.Response, error) {
 	run.seen = append(run.seen, req)
 	answer := run.answers[min(len(run.seen), len(run.answers))-1]
-	if answer.asked {
+	if answer.wantedConn {
 		httptrace.ContextClientTrace(req.Context()).GetConn("host:80")
 	}
 	if answer.err != nil {
@@ -78,62 +100,74 @@ func (run *downloadRun) RoundTrip(req *http.Request) (*http.Response, error) {
 	// If Download does not close the body, this goroutine stays, and synctest fails the test.
 	body, w := io.Pipe()
 	go func() {
-		for _, b := range []byte(downloadTestBody + answer.extra) {
-			if answer.pause > 0 {
-				select {
-				case <-time.After(answer.pause):
-				case <-req.Context().Done():
-					w.CloseWithError(map[bool]error{false: req.Context().Err(), true: io.EOF}[answer.politely])
-					return
-				}
-			}
-			if _, err := w.Write([]byte{b}); err != nil {
-				return
-			}
+		if answer.writeBody(req.Context(), w) {
+			run.whole++
 		}
-		run.whole++
 		w.CloseWithError(answer.bodyErr)
 	}()
-	return &http.Response{StatusCode: cmp.Or(answer.status, 200), Header: answer.header, ContentLength: cmp.Or(answer.length, -1), Body: body}, nil
+	return &http.Response{
+		StatusCode:    cmp.Or(answer.status, 200),
+		Header:        answer.header,
+		ContentLength: cmp.Or(answer.length, -1),
+		Body:          body,
+	}, nil
 }
 
-// runDownload allows three attempts. No error's text may show the URL's secrets.
+// runDownload allows three attempts. It also checks the promises that hold for every download.
 func runDownload(t *testing.T, run downloadRun) *downloadRun {
 	t.Helper()
-	var texts []string
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer time.AfterFunc(cmp.Or(run.cancelAfter, 24*time.Hour), cancel).Stop()
 		r := Retrier{Delays: []time.Duration{time.Millisecond, time.Millisecond}, AttemptTimeout: run.attemptTimeout}
-		r.OnError = func(_ int, err error, _ time.Duration) { texts = append(texts, fmt.Sprintf("%+v", err)) }
+		r.OnError = func(_ int, err error, _ time.Duration) { run.failures = append(run.failures, err) }
+		client := &http.Client{Transport: &run, Timeout: run.clientTimeout}
 		url, start := cmp.Or(run.url, "http://host/SECRET?key=SECRET"), time.Now()
-		run.body, run.err = Download(ctx, r, &http.Client{Transport: &run}, url, cmp.Or(run.maxBytes, int64(len(downloadTestBody))))
-		run.took, run.failures = time.Since(start), len(texts)
-		if slices.ContainsFunc(run.seen, func(req *http.Request) bool { return req.Context().Err() == nil }) {
-			t.Fatal("an attempt's context was not released")
+		run.body, run.err = Download(ctx, r, client, url, cmp.Or(run.maxBytes, downloadTestSize))
+		run.took = time.Since(start)
+		for _, seen := range run.seen {
+			if seen.Context().Err() == nil {
+				t.Fatal("an attempt's context was not released")
+			}
 		}
 	})
-	if all := fmt.Sprint(texts, run.err); strings.Contains(all, "SECRET") {
-		t.Fatalf("a secret is shown: %s", all)
+	if texts := fmt.Sprintf("%+v %+v", run.failures, run.err); strings.Contains(texts, "SECRET") {
+		t.Fatalf("an error shows a secret from the URL: %s", texts)
 	}
 	return &run
 }
 
+func (run *downloadRun) wantFailures(t *testing.T, want int) {
+	t.Helper()
+	if len(run.failures) != want {
+		t.Fatalf("OnError got %v, want %d failures", run.failures, want)
+	}
+}
+
 func (run *downloadRun) wantBody(t *testing.T, failures int) {
 	t.Helper()
-	if string(run.body) != downloadTestBody || run.err != nil || run.failures != failures {
-		t.Fatalf("got %q, %v after %d failures; want the body after %d", run.body, run.err, run.failures, failures)
+	if string(run.body) != downloadTestBody || run.err != nil {
+		t.Fatalf("got %q and %v, want the whole body", run.body, run.err)
 	}
+	run.wantFailures(t, failures)
 }
 
 func (run *downloadRun) wantError(t *testing.T, failures int, reason error, textEnd string) {
 	t.Helper()
-	if run.body != nil || !errors.Is(run.err, reason) || !strings.HasSuffix(fmt.Sprint(run.err), textEnd) || run.failures != failures {
-		t.Fatalf("got %q, %v after %d failures; want %q, ending in %q, after %d", run.body, run.err, run.failures, reason, textEnd, failures)
+	if run.body != nil {
+		t.Fatalf("got the body %q, want none", run.body)
 	}
+	if !errors.Is(run.err, reason) {
+		t.Fatalf("got %v, want it to match %q", run.err, reason)
+	}
+	if !strings.HasSuffix(run.err.Error(), textEnd) {
+		t.Fatalf("got %q, want it to end in %q", run.err, textEnd)
+	}
+	run.wantFailures(t, failures)
 }
 
 func TestDownloadRetriesWhatMayPassAndReturnsTheBodyOnce(t *testing.T) {
+	stalled := fmt.Sprint("less than 32 KiB arrived in ", wantDownloadStall, ": i/o timeout")
 	for text, answer := range map[string]downloadAnswer{
 		"HTTP 202 Accepted":            {status: 202},
 		"HTTP 503 Service Unavailable": {status: 503},
@@ -143,12 +177,14 @@ func TestDownloadRetriesWhatMayPassAndReturnsTheBodyOnce(t *testing.T) {
 		"no such host":                 {err: &net.DNSError{Err: "no such host", IsNotFound: true}},
 		"of the body: unexpected EOF":  {bodyErr: io.ErrUnexpectedEOF},
 		"of the body: stream error":    {bodyErr: errors.New("stream error")},
-		"Unable to connect":            {err: errors.New("Unable to connect"), asked: true},
+		"Unable to connect":            {err: errors.New("Unable to connect"), wantedConn: true},
 		"traced: i/o timeout":          {err: fmt.Errorf("traced: %w", os.ErrDeadlineExceeded)},
-		fmt.Sprint("less than 32 KiB arrived in ", wantDownloadStall, ": i/o timeout"): {pause: wantDownloadStall + 1},
+		stalled:                        {pause: wantDownloadStall + 1},
 	} {
-		runDownload(t, downloadRun{answers: []downloadAnswer{answer, answer, {}}}).wantBody(t, 2)
-		runDownload(t, downloadRun{answers: []downloadAnswer{answer}}).wantError(t, 3, ErrRetriesExhausted, text)
+		t.Run(text, func(t *testing.T) {
+			runDownload(t, downloadRun{answers: []downloadAnswer{answer, answer, {}}}).wantBody(t, 2)
+			runDownload(t, downloadRun{answers: []downloadAnswer{answer}}).wantError(t, 3, ErrRetriesExhausted, text)
+		})
 	}
 }
 
@@ -162,15 +198,43 @@ func TestDownloadDoesNotRetryAPermanentFailure(t *testing.T) {
 		"stopped after 10 redirects": {status: 302, header: http.Header{"Location": {"/SECRET"}}},
 		"gzip: invalid checksum":     {bodyErr: gzip.ErrChecksum},
 	} {
-		runDownload(t, downloadRun{answers: []downloadAnswer{answer}}).wantError(t, 1, ErrNotRetryable, text)
+		t.Run(text, func(t *testing.T) {
+			runDownload(t, downloadRun{answers: []downloadAnswer{answer}}).wantError(t, 1, ErrNotRetryable, text)
+		})
 	}
-	runDownload(t, downloadRun{url: "http://me:SECRET/x@host/"}).wantError(t, 0, ErrNotRetryable, `invalid port "..." after host`)
+}
+
+func TestDownloadMakesNoAttemptWithABadURL(t *testing.T) {
+	run := runDownload(t, downloadRun{url: "http://me:SECRET/x@host/"})
+	run.wantError(t, 0, ErrNotRetryable, `invalid port "..." after host`)
+}
+
+func TestDownloadTakesANilClientAsTheDefault(t *testing.T) {
+	_, err := Download(t.Context(), Retrier{MaxAttempts: 1}, nil, "gopher://host/", 1)
+	if !strings.Contains(fmt.Sprint(err), "unsupported protocol scheme") {
+		t.Fatalf("got %v, want the default transport's error", err)
+	}
+}
+
+func TestDownloadLetsTheCallerFindTheStatus(t *testing.T) {
+	for _, status := range []int{404, 503} {
+		run := runDownload(t, downloadRun{answers: []downloadAnswer{{status: status}}})
+		var failed *RetryTransportError
+		if !errors.As(run.err, &failed) {
+			t.Fatalf("got %#v, want a *RetryTransportError in it", run.err)
+		}
+		if failed.Response.StatusCode != status {
+			t.Fatalf("found the status %d, want %d", failed.Response.StatusCode, status)
+		}
+	}
 }
 
 func TestDownloadWaitsAsRetryAfterAsks(t *testing.T) {
 	for _, status := range []int{202, 429} {
-		run := runDownload(t, downloadRun{answers: []downloadAnswer{{status: status, header: http.Header{"Retry-After": {"120.500"}}}, {}}})
-		if run.wantBody(t, 1); run.took < 120500*time.Millisecond {
+		failure := downloadAnswer{status: status, header: http.Header{"Retry-After": {"120.500"}}}
+		run := runDownload(t, downloadRun{answers: []downloadAnswer{failure, {}}})
+		run.wantBody(t, 1)
+		if run.took < 120500*time.Millisecond {
 			t.Fatalf("%d: asked again after %v", status, run.took)
 		}
 	}
@@ -181,50 +245,78 @@ func TestDownloadLetsASlowBodyFinish(t *testing.T) {
 }
 
 func TestDownloadDoesNotTrustABodyThatEndsAfterATimeout(t *testing.T) {
-	runDownload(t, downloadRun{answers: []downloadAnswer{{pause: time.Hour, politely: true}, {}}}).wantBody(t, 1)
+	for name, input := range map[string]downloadRun{
+		"the stall":      {},
+		"AttemptTimeout": {attemptTimeout: time.Second},
+		"client.Timeout": {clientTimeout: time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			input.answers = []downloadAnswer{{pause: time.Hour, endsCleanly: true}, {}}
+			runDownload(t, input).wantBody(t, 1)
+		})
+	}
 }
 
 func TestDownloadClosesIdleConnectionsOnlyAfterATimeout(t *testing.T) {
-	for _, timeout := range []downloadAnswer{{pause: time.Hour}, {err: fmt.Errorf("traced: %w", os.ErrDeadlineExceeded)}} {
+	wrapped := fmt.Errorf("traced: %w", os.ErrDeadlineExceeded)
+	for _, timeout := range []downloadAnswer{{pause: time.Hour}, {err: wrapped}} {
 		for _, attemptTimeout := range []time.Duration{0, time.Second} {
-			run := runDownload(t, downloadRun{attemptTimeout: attemptTimeout, answers: []downloadAnswer{timeout, {err: io.EOF}, {}}})
-			if run.wantBody(t, 2); !slices.Equal(run.closes, []int{1}) {
+			answers := []downloadAnswer{timeout, {err: io.EOF}, {}}
+			run := runDownload(t, downloadRun{attemptTimeout: attemptTimeout, answers: answers})
+			run.wantBody(t, 2)
+			if !slices.Equal(run.closes, []int{1}) {
 				t.Fatalf("closed idle connections after the requests %v, want only after the first", run.closes)
 			}
 		}
 	}
 }
 
-func TestDownloadReadsAnErrorPageOnlyIfItIsQuick(t *testing.T) {
-	for pause, whole := range map[time.Duration]int{time.Nanosecond: 2, time.Hour: 1} {
-		run := runDownload(t, downloadRun{answers: []downloadAnswer{{status: 503, pause: pause}, {}}})
-		if run.wantBody(t, 1); run.whole != whole || run.took >= wantDownloadStall {
-			t.Fatalf("read %d bodies to their end in %v, want %d and no stall", run.whole, run.took, whole)
-		}
+func TestDownloadReadsAnErrorBodyOnlyIfItIsQuick(t *testing.T) {
+	for _, c := range []struct {
+		name      string
+		pause     time.Duration
+		wantWhole int
+	}{
+		{name: "quick", pause: time.Nanosecond, wantWhole: 2},
+		{name: "slow", pause: time.Hour, wantWhole: 1},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			run := runDownload(t, downloadRun{answers: []downloadAnswer{{status: 503, pause: c.pause}, {}}})
+			run.wantBody(t, 1)
+			if run.whole != c.wantWhole {
+				t.Fatalf("read %d bodies to their end, want %d", run.whole, c.wantWhole)
+			}
+			if run.took >= wantDownloadStall {
+				t.Fatalf("the error body held up the download for %v", run.took)
+			}
+		})
 	}
 }
 
 func TestDownloadDoesNotReadAnUpgradedConnection(t *testing.T) {
-	if run := runDownload(t, downloadRun{answers: []downloadAnswer{{status: 101}}}); run.whole != 0 || !errors.Is(run.err, ErrNotRetryable) {
-		t.Fatalf("got %v, and read %d bodies", run.err, run.whole)
+	run := runDownload(t, downloadRun{answers: []downloadAnswer{{status: 101}}})
+	run.wantError(t, 1, ErrNotRetryable, "HTTP 101 Switching Protocols")
+	if run.whole != 0 {
+		t.Fatal("the connection was read")
 	}
 }
 
 func TestDownloadStopsInTheBodyOnACancel(t *testing.T) {
-	run := runDownload(t, downloadRun{cancelAfter: 2500 * time.Millisecond, answers: []downloadAnswer{{pause: time.Second}}})
-	if run.wantError(t, 1, context.Canceled, "after 2 bytes of the body: context canceled"); errors.Is(run.err, ErrNotRetryable) {
+	answers := []downloadAnswer{{pause: time.Second}}
+	run := runDownload(t, downloadRun{cancelAfter: 2500 * time.Millisecond, answers: answers})
+	run.wantError(t, 1, context.Canceled, "after 2 bytes of the body: context canceled")
+	if errors.Is(run.err, ErrNotRetryable) {
 		t.Fatalf("got %q, but a cancel is not a permanent failure", run.err)
 	}
 }
 
 func TestDownloadKeepsToItsLimit(t *testing.T) {
-	size := int64(len(downloadTestBody))
-	for _, answer := range []downloadAnswer{{extra: "!"}, {length: size + 1, pause: time.Hour}} {
-		runDownload(t, downloadRun{answers: []downloadAnswer{answer}}).wantError(t, 1, ErrDownloadTooLarge, fmt.Sprint("the limit is ", size, " bytes"))
+	text := fmt.Sprint("the limit is ", downloadTestSize, " bytes")
+	for _, answer := range []downloadAnswer{{extra: "!"}, {length: downloadTestSize + 1, pause: time.Hour}} {
+		runDownload(t, downloadRun{answers: []downloadAnswer{answer}}).wantError(t, 1, ErrDownloadTooLarge, text)
 	}
-	run := runDownload(t, downloadRun{maxBytes: math.MaxInt64, answers: []downloadAnswer{{length: size}}})
-	if run.wantBody(t, 0); int64(cap(run.body)) != size {
-		t.Fatalf("allocated %d bytes for a body of %d", cap(run.body), size)
+	for _, maxBytes := range []int64{downloadTestSize, math.MaxInt64} {
+		answers := []downloadAnswer{{length: downloadTestSize}}
+		runDownload(t, downloadRun{maxBytes: maxBytes, answers: answers}).wantBody(t, 0)
 	}
-	runDownload(t, downloadRun{answers: []downloadAnswer{{length: size}}}).wantBody(t, 0)
 }

@@ -119,7 +119,8 @@ func TestPostOnceSucceedsOnlyIfThePostDid(t *testing.T) {
 		if err := postOnce(t.Context(), &scriptedBank{0, 409, 409, 201}, "http://bank/", "pay 10"); err != nil {
 			t.Fatalf("silence, and then 409 while the first is running: got %v, want success", err)
 		}
-		if err := postOnce(t.Context(), &scriptedBank{302, 200}, "http://bank/", "pay 10"); fmt.Sprint(err) != "HTTP 302" {
+		err := postOnce(t.Context(), &scriptedBank{302, 200}, "http://bank/", "pay 10")
+		if fmt.Sprint(err) != "HTTP 302" {
 			t.Fatalf("a redirect: got %v, want HTTP 302", err)
 		}
 	})

@@ -314,6 +314,21 @@ func retryGateSkipped(previous error) error {
 // NoRetry marks err as permanent, such as a 404. It stops Do at once, even when
 // it is wrapped in other errors, and it stops any outer Do too.
 // NoRetry(nil) is nil, so "return NoRetry(call())" works.
+//
+// The mark stays in the error that Do returns, so a library that returns that
+// error stops its callers' loops too. To keep the mark inside, save f's own
+// error, and return that:
+//
+//	var last error
+//	err := r.Do(ctx, func(ctx context.Context) error {
+//		if last = call(ctx); isPermanent(last) {
+//			return NoRetry(last)
+//		}
+//		return last
+//	})
+//	if errors.Is(err, ErrNotRetryable) {
+//		return last
+//	}
 func NoRetry(err error) error {
 	if err == nil {
 		return nil

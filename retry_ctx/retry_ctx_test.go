@@ -109,7 +109,8 @@ func (run retrierRun) wantFailure(t *testing.T, calls int, text string, targets 
 	if run.calls != calls || fmt.Sprint(run.err) != text {
 		t.Fatalf("got %q after %d calls, want %q after %d", run.err, run.calls, text, calls)
 	}
-	for _, target := range append(targets, ErrNotRetryable, ErrRetriesExhausted, context.Canceled, context.DeadlineExceeded) {
+	reasons := []error{ErrNotRetryable, ErrRetriesExhausted, context.Canceled, context.DeadlineExceeded}
+	for _, target := range append(reasons, targets...) {
 		if want := slices.Contains(targets, target); errors.Is(run.err, target) != want {
 			t.Fatalf("errors.Is(%q, %q) is not %v", run.err, target, want)
 		}
@@ -177,11 +178,13 @@ func TestRetrierChoosesAWait(t *testing.T) {
 		{name: "RetryAfter within the entry changes nothing", entry: s, asked: s, low: s, high: 2 * s},
 		{name: "RetryAfter is not shortened", entry: s, deadline: 10 * s, asked: 9 * s, low: 9 * s, high: 9500 * ms},
 		{name: "RetryAfter at the limit", entry: s, asked: limit, low: limit, high: limit * 5 / 4},
-		{name: "RetryAfter over the limit but within the entry", entry: 3 * limit, asked: 2 * limit, low: 3 * limit, high: 6 * limit},
+		{name: "RetryAfter over the limit but within the entry", entry: 3 * limit, asked: 2 * limit,
+			low: 3 * limit, high: 6 * limit},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			errs := []error{fmt.Errorf("load: %w", RetryAfter(errRetrier503, c.asked)), nil}
-			runs := runRetrierCrowd(t, retrierRun{retrier: Retrier{Delays: []time.Duration{c.entry}}, errs: errs, deadline: c.deadline})
+			r := Retrier{Delays: []time.Duration{c.entry}}
+			runs := runRetrierCrowd(t, retrierRun{retrier: r, errs: errs, deadline: c.deadline})
 			wantRetrierSpread(t, runs, 0, c.low, c.high)
 		})
 	}
@@ -191,7 +194,8 @@ func TestRetrierCountsAttemptsAndRepeatsTheLastDelay(t *testing.T) {
 	delays := []time.Duration{-time.Second, time.Minute} // a negative delay is 0
 	last := fmt.Errorf("load: %w", errRetrier503)
 	for maxAttempts, calls := range map[int]int{0: 3, 1: 1, 2: 2, 5: 5} {
-		run := runRetrier(t, retrierRun{retrier: Retrier{Delays: delays, MaxAttempts: maxAttempts}, errs: []error{last}})
+		r := Retrier{Delays: delays, MaxAttempts: maxAttempts}
+		run := runRetrier(t, retrierRun{retrier: r, errs: []error{last}})
 		run.wantExhausted(t, calls, last)
 		for n, wait := range run.waits {
 			if entry := max(delays[min(n, 1)], 0); wait < entry || wait > 2*entry {
@@ -210,7 +214,8 @@ func TestRetrierRetriesACallThatTimesOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, start := Retrier{Delays: []time.Duration{1, 1}, AttemptTimeout: time.Second}, time.Now()
 		err := r.Do(t.Context(), func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
-		if took := time.Since(start); !errors.Is(err, ErrRetriesExhausted) || took.Round(time.Millisecond) != 3*time.Second {
+		took := time.Since(start)
+		if !errors.Is(err, ErrRetriesExhausted) || took.Round(time.Millisecond) != 3*time.Second {
 			t.Fatalf("got %q after %v, want three calls of a second each", err, took)
 		}
 	})
@@ -221,8 +226,10 @@ func TestRetrierEndsACallsContextOnlyUnderAttemptTimeout(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var kept context.Context
 			r := Retrier{AttemptTimeout: timeout}
-			if err := r.Do(t.Context(), func(ctx context.Context) error { kept = ctx; return nil }); err != nil || !errors.Is(kept.Err(), want) {
-				t.Fatalf("AttemptTimeout %v: got %v, and the call's context has %v; want nil and %v", timeout, err, kept.Err(), want)
+			err := r.Do(t.Context(), func(ctx context.Context) error { kept = ctx; return nil })
+			if err != nil || !errors.Is(kept.Err(), want) {
+				t.Fatalf("AttemptTimeout %v: got %v, and the call's context has %v; want nil and %v",
+					timeout, err, kept.Err(), want)
 			}
 		})
 	}
@@ -230,8 +237,11 @@ func TestRetrierEndsACallsContextOnlyUnderAttemptTimeout(t *testing.T) {
 
 func TestRetrierRetriesOrdinaryFailuresAndKeepsASuccessAfterACancel(t *testing.T) {
 	// These context errors come from some other context.
-	for _, err := range []error{context.Canceled, context.DeadlineExceeded, errors.New("context canceled"), (*net.ParseError)(nil)} {
-		if run := runRetrier(t, retrierRun{errs: []error{err, NoRetry(nil)}, cancelIn: 2}); run.err != nil || run.calls != 2 {
+	for _, err := range []error{
+		context.Canceled, context.DeadlineExceeded, errors.New("context canceled"), (*net.ParseError)(nil),
+	} {
+		run := runRetrier(t, retrierRun{errs: []error{err, NoRetry(nil)}, cancelIn: 2})
+		if run.err != nil || run.calls != 2 {
 			t.Fatalf("%v: got %+v, want success on call 2", err, run)
 		}
 	}
@@ -280,15 +290,18 @@ func TestRetryAfterThatIsTooLongStopsAtOnce(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			err := retrierOwnError(c.asked)
-			run := runRetrier(t, retrierRun{retrier: Retrier{MaxAttempts: c.maxAttempts}, errs: []error{err}, deadline: c.deadline})
-			run.wantStop(t, 1, fmt.Sprintf("retries exhausted: asked to wait %v, which is too long: 429", c.asked), ErrRetriesExhausted, err)
+			r := Retrier{MaxAttempts: c.maxAttempts}
+			run := runRetrier(t, retrierRun{retrier: r, errs: []error{err}, deadline: c.deadline})
+			text := fmt.Sprintf("retries exhausted: asked to wait %v, which is too long: 429", c.asked)
+			run.wantStop(t, 1, text, ErrRetriesExhausted, err)
 		})
 	}
 }
 
 func TestRetryAfterHasNoLimitUnderMaxIntAndHoldsForOneWait(t *testing.T) {
 	r := Retrier{Delays: []time.Duration{time.Second}, MaxAttempts: math.MaxInt}
-	run := runRetrier(t, retrierRun{retrier: r, errs: []error{RetryAfter(nil, 2*wantMaxRetryAfter), errRetrier503, nil}})
+	errs := []error{RetryAfter(nil, 2*wantMaxRetryAfter), errRetrier503, nil}
+	run := runRetrier(t, retrierRun{retrier: r, errs: errs})
 	if run.err != nil || run.waits[0] < 2*wantMaxRetryAfter || run.waits[1] > 2*time.Second {
 		t.Fatalf("got %+v, want a long wait, then a short one, then success", run)
 	}
@@ -301,7 +314,8 @@ func TestRetrierMakesNoCallOnAnEndedContext(t *testing.T) {
 
 func TestRetrierEndsAWaitWithTheContext(t *testing.T) {
 	dnsErr := &net.DNSError{Name: "host", Err: "no answer"}
-	run := runRetrier(t, retrierRun{retrier: Retrier{Delays: []time.Duration{time.Hour}}, errs: []error{dnsErr}, deadline: time.Second})
+	r := Retrier{Delays: []time.Duration{time.Hour}}
+	run := runRetrier(t, retrierRun{retrier: r, errs: []error{dnsErr}, deadline: time.Second})
 	run.wantFailure(t, 1, "lookup host: no answer; context deadline exceeded", context.DeadlineExceeded, dnsErr)
 	var found net.Error // DeadlineExceeded is a net.Error too, and must not be found first
 	if run.after != run.deadline || !errors.As(run.err, &found) || !errors.Is(found, dnsErr) {
@@ -317,8 +331,10 @@ func TestRetrierReportsACancelItsCauseAndTheFailureBeforeIt(t *testing.T) {
 	}{
 		{name: "ctx.Err", err: context.Canceled, text: "context canceled; 503; shutting down"},
 		{name: "the cause", err: errRetrierCause, text: "shutting down; 503; context canceled"},
-		{name: "NoRetry", err: NoRetry(unknown), also: ErrNotRetryable, text: "not retryable: outcome unknown: context canceled; 503; shutting down"},
-		{name: "two lines", err: errors.Join(unknown, errRetrierCause), text: "outcome unknown: context canceled; shutting down; 503"},
+		{name: "NoRetry", err: NoRetry(unknown), also: ErrNotRetryable,
+			text: "not retryable: outcome unknown: context canceled; 503; shutting down"},
+		{name: "two lines", err: errors.Join(unknown, errRetrierCause),
+			text: "outcome unknown: context canceled; shutting down; 503"},
 		{name: "a nil pointer", err: (*net.ParseError)(nil), text: "<nil>; 503; shutting down; context canceled"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

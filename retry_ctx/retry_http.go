@@ -1,4 +1,4 @@
-// Retry for any *http.Client: it repeats a request only when that is useful and safe.
+// Retry for any *http.Client: it retries a request only when that is useful and safe.
 //
 // SPDX-License-Identifier: 0BSD
 // retry-toolbox/retry_http, revision 3
@@ -42,20 +42,20 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
-	"net/textproto"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 )
 
-// retryHTTPReadTime is kept free before a deadline, so that the caller can read the last response.
+// retryHTTPReadTime is the time that a short body is given to arrive. It has two
+// jobs. It is kept free before a deadline, so that the caller can read the last
+// response. And an error body gets it even when the wait before a retry is shorter.
 const retryHTTPReadTime = 20 * time.Millisecond
 
-// An error page is read before a repeat, but only within these limits. See discard.
-const retryHTTPPageBytes, retryHTTPPageTime = 64 << 10, 250 * time.Millisecond
+// An error body is read before a retry, but only within these limits. See discard.
+const retryHTTPDrainBytes, retryHTTPDrainTime = 64 << 10, 250 * time.Millisecond
 
 // A RetryTransport is an [http.RoundTripper] that behaves like Base, but fails
 // less often. Its zero value is ready to use, and goroutines can share it.
@@ -67,28 +67,40 @@ const retryHTTPPageBytes, retryHTTPPageTime = 64 << 10, 250 * time.Millisecond
 //
 //	req.GetBody = func() (io.ReadCloser, error) { return os.Open(path) }
 //
-// A POST that the server may have applied is repeated only if it has an
-// idempotency key. If an API's POSTs are always safe to repeat (a search, or a
+// A POST that the server may have applied is retried only if it has an
+// idempotency key. If an API's POSTs are always safe to send twice (a search, or a
 // question to a language model), this line says so and sends no header:
 //
 //	req.Header["Idempotency-Key"] = nil
+//
+// A PUT is taken to be safe. One that appends, or has a condition in a vendor's own
+// header, is not. This line makes sure that its body is sent once:
+//
+//	req.GetBody = nil
+//
+// RetryTransport adds no unsafe retry, but net/http has retries of its own. When a
+// reused connection fails, it may send a request again that has a key header, even
+// an empty one.
 type RetryTransport struct {
-	// Retrier gives the waits. Its OnError gets a *[RetryTransportError].
+	// Retrier gives the waits and the gate. Its OnError gets a *[RetryTransportError].
 	//
-	// Its AttemptTimeout limits the time until the response's headers arrive. Set
-	// it only if the server sometimes hangs, and make it longer than the slowest
-	// healthy request. It includes the wait for a connection and the upload, and
-	// it also ends a POST that cannot be repeated.
+	// Its AttemptTimeout limits the time until the response's headers arrive, and
+	// not the body. Set it only if the server sometimes hangs, and make it longer
+	// than the slowest healthy request. It includes the wait for a connection and
+	// the upload, and it also ends a POST that cannot be retried.
 	Retrier Retrier
 
 	// Base sends each attempt, and owns the connections. nil means http.DefaultTransport.
 	//
-	// Put code that signs a request, or adds a one-time token, in Base. Then it
-	// runs for each attempt. A client's cookie jar sees only the last response.
+	// Put code that signs a request, adds a one-time token or limits the rate in Base.
+	// Then it runs for each attempt. A client's cookie jar sees only the last response.
+	//
+	// Base must keep the request's context, which ends an attempt and carries a trace.
+	// If Base adds an httptrace.ClientTrace, it must make a new one for each request.
 	Base http.RoundTripper
 }
 
-// RoundTrip sends req, and repeats it if that is useful and safe: see verdict.
+// RoundTrip sends req, and retries it if that is useful and safe: see verdict.
 //
 // When it gives up on a status, it returns that response, unread, and a nil error.
 // It gives up before a wait would reach the deadline. But if the deadline passes
@@ -100,7 +112,7 @@ type RetryTransport struct {
 // reason for stopping, as in the error of [Retrier.Do].
 func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	var previous error
-	applied := false // whether the server may have applied an earlier attempt
+	maybeApplied := false // whether the server may have applied an earlier attempt
 	for attempt := 1; ; attempt++ {
 		if stop := t.Retrier.check(retryHTTPContext(req), previous); stop != nil {
 			if attempt == 1 && req.Body != nil {
@@ -113,9 +125,9 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		a := new(retryHTTPAttempt)
 		failure := t.Retrier.Gate.pass(previous, func() error {
 			t.send(a, req, attempt)
-			failure := a.verdict(req, applied)
-			applied = applied || !a.refused()
-			return failure
+			verdict := a.verdict(req, maybeApplied)
+			maybeApplied = maybeApplied || !a.wasNotApplied()
+			return verdict
 		})
 		if failure == nil {
 			return a.resp, nil
@@ -123,8 +135,8 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 		// Plan as Do does, but never wait into the deadline.
 		wait, stop := t.Retrier.plan(retryHTTPContext(req), attempt, failure, previous)
-		late := stop == nil && !a.fitsAfter(req.Context(), wait)
-		if late {
+		noRetryWasPlanned := attempt == 1 && stop != nil
+		if stop == nil && !a.fitsAfter(req.Context(), wait) {
 			wait, stop = 0, fmt.Errorf("%w, as the deadline is too near: %w", ErrRetriesExhausted, failure)
 		}
 		if t.Retrier.OnError != nil {
@@ -134,16 +146,16 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		// Return what Base gave, if that is a response or an error that was never
 		// going to be retried. Otherwise add the reason for stopping.
 		if stop != nil {
-			if a.resp != nil || errors.Is(failure, ErrNotRetryable) || (attempt == 1 && !late) {
+			if a.resp != nil || errors.Is(failure, ErrNotRetryable) || noRetryWasPlanned {
 				return a.resp, a.err
 			}
 			return nil, &RetryTransportError{req, nil, stop}
 		}
 
-		// Or wait. The page is read during the wait, so a slow one does not delay the repeat.
+		// Or wait. The error body is read during the wait, so a slow one does not delay the retry.
 		previous = failure
 		waited := time.After(wait)
-		a.discard(min(max(wait, retryHTTPReadTime), retryHTTPPageTime))
+		a.discard(min(max(wait, retryHTTPReadTime), retryHTTPDrainTime))
 		select {
 		case <-waited:
 		case <-req.Context().Done():
@@ -181,63 +193,105 @@ func (e *RetryTransportError) Timeout() bool {
 // Temporary makes this error a [net.Error].
 func (e *RetryTransportError) Temporary() bool { return e.Timeout() }
 
-// These headers hold an idempotency key, by which a server recognises a repeat. An empty key is no key.
-var retryHTTPKeys = []string{"Idempotency-Key", "X-Idempotency-Key"}
-
-// verdict is the whole policy. It returns nil for a response that is an ordinary
-// answer, NoRetry for a failure that must not be repeated, and otherwise the failure.
-// A repeat must be both useful and safe. applied is true if the server may have
-// applied an earlier attempt.
-func (a *retryHTTPAttempt) verdict(req *http.Request, applied bool) error {
-	has := func(name string) bool { _, ok := req.Header[name]; return ok }
-	isNil := func(name string) bool { return has(name) && len(req.Header[name]) == 0 }
-	isSent := func(name string) bool { return strings.TrimSpace(req.Header.Get(name)) != "" }
-
-	// When a request with a key is repeated, 409 means that the first one is still
-	// running. If there were two connections, net/http itself has made a repeat.
-	isKeyedRepeat := (applied || a.conns.Load() > 1) && slices.ContainsFunc(retryHTTPKeys, isSent)
+// verdict returns nil for a response that is an ordinary answer, NoRetry for a
+// failure that must not be retried, and otherwise the failure. A retry must be both
+// useful and safe. maybeApplied is true if the server may have applied an earlier attempt.
+func (a *retryHTTPAttempt) verdict(req *http.Request, maybeApplied bool) error {
 	failure := a.err
-	if a.resp != nil && (isRetryHTTPStatus(a.resp) || (a.resp.StatusCode == 409 && isKeyedRepeat)) {
+	if a.resp != nil && (isRetryHTTPStatus(a.resp) || a.isFirstStillRunning(req, maybeApplied)) {
 		failure = retryHTTPStatusError(a.resp)
 	}
-
 	switch {
-	case failure == nil, retryHTTPContext(req).Err() != nil: // an answer, or the caller has stopped waiting
+	case failure == nil:
+		return nil
+	case retryHTTPContext(req).Err() != nil: // the caller has stopped waiting, and plan will say so
 		return failure
 	case a.err != nil && !isRetryHTTPNetworkError(a.err, a.unanswered.Load()):
 		return NoRetry(failure)
 	case req.Body != nil && req.Body != http.NoBody && req.GetBody == nil:
 		return NoRetry(fmt.Errorf("the body has no GetBody: %w", failure))
-	case a.refused(), slices.ContainsFunc(retryHTTPKeys, isSent), slices.ContainsFunc(retryHTTPKeys, isNil): // safe for any method
-		return failure
-	case slices.Contains([]string{"", "GET", "HEAD", "OPTIONS", "TRACE"}, req.Method): // in net/http, "" means GET
-		return failure
-	case req.Method != "PUT" && req.Method != "DELETE":
-		return NoRetry(fmt.Errorf("it may have been applied, and has no idempotency key: %w", failure))
-	case has("If-Match"), has("If-None-Match"), has("If-Unmodified-Since"):
-		// If the write succeeded, a repeat gets 412, and the caller thinks that it failed.
-		return NoRetry(fmt.Errorf("it may have been applied, and has a condition: %w", failure))
 	}
-	return failure // PUT and DELETE are idempotent (RFC 9110, 9.2.2), but a repeated DELETE may get 404
+	if reason := retryHTTPWhyUnsafe(req); reason != "" && !a.wasNotApplied() {
+		return NoRetry(fmt.Errorf("it may have been applied, and %s: %w", reason, failure))
+	}
+	return failure
 }
 
-// refused reports whether the server did not apply the request. For 429, and for
-// 403 with Retry-After, that is a custom and no RFC's promise. Base may have sent
-// more than one request, so the status or the error alone is no proof.
-func (a *retryHTTPAttempt) refused() bool {
-	if a.resp != nil {
-		return (a.resp.StatusCode == 429 || a.resp.StatusCode == 403) && a.conns.Load() <= 1
+// retryHTTPWhyUnsafe says why req must not be applied twice, or returns "" if that is safe.
+func retryHTTPWhyUnsafe(req *http.Request) string {
+	if sent, isNil := retryHTTPKey(req.Header); sent || isNil {
+		return ""
 	}
-	return a.asked.Load() && a.conns.Load() == 0
+	switch req.Method {
+	case "", "GET", "HEAD", "OPTIONS", "TRACE": // they change nothing; in net/http, "" means GET
+		return ""
+	case "PUT", "DELETE": // they are idempotent (RFC 9110, 9.2.2), but a retried DELETE may get 404
+		for _, name := range []string{"If-Match", "If-None-Match", "If-Unmodified-Since"} {
+			if _, ok := req.Header[name]; ok {
+				// If the write succeeded, a retry gets 412, and the caller thinks that it failed.
+				return "has a condition"
+			}
+		}
+		return ""
+	}
+	return "has no idempotency key"
+}
+
+// retryHTTPKey looks for an idempotency key, by which a server recognises a retry.
+// An empty key is no key. A nil one is net/http's way to say "safe" and send nothing.
+func retryHTTPKey(header http.Header) (sent, isNil bool) {
+	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
+		values, ok := header[name]
+		sent = sent || strings.TrimSpace(header.Get(name)) != ""
+		isNil = isNil || (ok && len(values) == 0)
+	}
+	return sent, isNil
+}
+
+// isFirstStillRunning reports whether the response is a 409 to a key that the server
+// has seen before. That means that the first request with this key has not ended.
+func (a *retryHTTPAttempt) isFirstStillRunning(req *http.Request, maybeApplied bool) bool {
+	hasKey, _ := retryHTTPKey(req.Header)
+	resentByBase := a.gotConns.Load() > 1
+	return a.resp.StatusCode == http.StatusConflict && hasKey && (maybeApplied || resentByBase)
+}
+
+// wasNotApplied reports whether the server cannot have applied this attempt.
+// Where it is not sure, it returns false.
+func (a *retryHTTPAttempt) wasNotApplied() bool {
+	if a.resp != nil {
+		// A rate limit refuses a request. That is a custom, and no RFC's promise. A 403
+		// is a rate limit only with Retry-After, and isRetryHTTPStatus has checked that
+		// before: any other 403 is an answer, and ends RoundTrip.
+		isRateLimit := a.resp.StatusCode == http.StatusTooManyRequests || a.resp.StatusCode == http.StatusForbidden
+		return isRateLimit && a.gotConns.Load() <= 1
+	}
+
+	// The trace and the error must agree. The trace alone is no proof, because some
+	// transports do not report a connection. The error alone is no proof, because
+	// Base may have sent the request once before the dial that failed.
+	sawNoConn := a.wantedConns.Load() == 1 && a.gotConns.Load() == 0
+	var op *net.OpError
+	dialFailed := errors.As(a.err, &op) && (op.Op == "dial" || op.Op == "proxyconnect")
+	handshakeErr := a.handshakeErr.Load()
+	handshakeFailed := handshakeErr != nil && errors.Is(a.err, *handshakeErr)
+	return sawNoConn && (dialFailed || handshakeFailed)
 }
 
 // isRetryHTTPStatus reports whether a later request may get a better status.
-// With Retry-After, a 403 or a 413 is a rate limit.
 func isRetryHTTPStatus(resp *http.Response) bool {
-	status := resp.StatusCode
-	return slices.Contains([]int{408, 425, 429}, status) ||
-		(status/100 == 5 && !slices.Contains([]int{501, 505, 507, 511}, status)) ||
-		((status == 403 || status == 413) && resp.Header.Get("Retry-After") != "")
+	switch resp.StatusCode {
+	case http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests:
+		return true // the request was good, but came at a bad time
+	case http.StatusForbidden, http.StatusRequestEntityTooLarge:
+		return resp.Header.Get("Retry-After") != "" // only then is it a rate limit
+	case http.StatusNotImplemented, http.StatusHTTPVersionNotSupported:
+		return false // the server can never do this
+	case http.StatusInsufficientStorage, http.StatusNetworkAuthenticationRequired:
+		return false // a person must free some space, or log in
+	default:
+		return resp.StatusCode/100 == 5 // this includes a vendor's own, such as 522
+	}
 }
 
 // isRetryHTTPNetworkError reports whether err is a network failure that waiting
@@ -270,9 +324,14 @@ var retryHTTPPermanent = regexp.MustCompile(`(?i)^(gzip|flate): ` + // gzip: inv
 
 // isRetryHTTPTimeout looks further than the first Timeout method, which may not unwrap.
 func isRetryHTTPTimeout(err error) bool {
-	var timeout interface{ Timeout() bool }
-	return errors.Is(err, context.DeadlineExceeded) ||
-		(errors.As(err, &timeout) && (timeout.Timeout() || isRetryHTTPTimeout(errors.Unwrap(err))))
+	var timeout interface {
+		error
+		Timeout() bool
+	}
+	if !errors.As(err, &timeout) {
+		return false
+	}
+	return timeout.Timeout() || errors.Is(err, context.DeadlineExceeded) || isRetryHTTPTimeout(errors.Unwrap(timeout))
 }
 
 // retryHTTPStatusError describes a status, with the wait that the server asks for.
@@ -299,33 +358,44 @@ func retryHTTPAskedWait(header http.Header) time.Duration {
 	return time.Duration(min(seconds, 1e9) * float64(time.Second)) // 1e9 s is 31 years, and cannot overflow
 }
 
-// A retryHTTPAttempt is one request, what httptrace saw of it, and its result.
+// A retryHTTPAttempt is one call of Base, what httptrace saw of it, and its result.
 type retryHTTPAttempt struct {
-	start      time.Time
-	cancel     func()       // ends this attempt's context, and so the reading of its response
-	asked      atomic.Bool  // it asked for a connection. A Base may report nothing to httptrace.
-	conns      atomic.Int32 // how many connections it got
-	unanswered atomic.Bool  // it asked, the TLS handshake did not fail, and no final response has begun
-	resp       *http.Response
-	err        error
+	start  time.Time
+	cancel func() // ends this attempt's context, and so the reading of its response
+	resp   *http.Response
+	err    error
+
+	// The trace runs on net/http's goroutines. A Base may report nothing to it.
+	wantedConns  atomic.Int32          // how often Base asked for a connection
+	gotConns     atomic.Int32          // how often it got one
+	handshakeErr atomic.Pointer[error] // the result of the TLS handshake, if there was one
+	unanswered   atomic.Bool           // it asked, the handshake did not fail, and no response has begun
 }
 
-// begin returns the context that the request must be sent with.
+// begin returns the context that the request must be sent with. Do not add a
+// Got1xxResponse hook here: it removes net/http's limit on the size of 1xx responses.
 func (a *retryHTTPAttempt) begin(ctx context.Context) context.Context {
 	a.start = time.Now()
 	ctx, a.cancel = context.WithCancel(ctx)
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn:              func(string) { a.asked.Store(true); a.unanswered.Store(true) },
-		TLSHandshakeDone:     func(_ tls.ConnectionState, err error) { a.unanswered.Store(err == nil) },
-		GotConn:              func(httptrace.GotConnInfo) { a.conns.Add(1) },
+		GetConn: func(string) {
+			a.wantedConns.Add(1)
+			a.unanswered.Store(true)
+		},
+		TLSHandshakeDone: func(_ tls.ConnectionState, err error) {
+			a.handshakeErr.Store(&err)
+			a.unanswered.Store(err == nil)
+		},
+		GotConn:              func(httptrace.GotConnInfo) { a.gotConns.Add(1) },
 		GotFirstResponseByte: func() { a.unanswered.Store(false) },
-		Got1xxResponse:       func(int, textproto.MIMEHeader) error { a.unanswered.Store(true); return nil },
 	})
 }
 
-// send makes one attempt. Base gets its own headers, so one that it adds is not there twice in a repeat.
+// send makes one attempt, and leaves either a response or an error in a.
 func (t RetryTransport) send(a *retryHTTPAttempt, req *http.Request, attempt int) {
-	sent := req.WithContext(a.begin(req.Context())) // req.Clone would also copy Trailer, which the caller may fill in later
+	// Copy the headers, or one that Base adds would be there twice in a retry.
+	// req.Clone would also copy Trailer, which the caller may fill in later.
+	sent := req.WithContext(a.begin(req.Context()))
 	sent.Header = req.Header.Clone()
 	if attempt > 1 && req.GetBody != nil {
 		sent.Body, a.err = req.GetBody()
@@ -342,7 +412,8 @@ func (t RetryTransport) send(a *retryHTTPAttempt, req *http.Request, attempt int
 	case timer != nil && !timer.Stop():
 		a.discard(0) // a response that came just too late cannot be read
 		// An OpError is a timeout to os.IsTimeout. An error made with %w is not.
-		a.resp, a.err = nil, &net.OpError{Op: fmt.Sprint("no response after ", t.Retrier.AttemptTimeout), Err: context.DeadlineExceeded}
+		text := fmt.Sprint("no response after ", t.Retrier.AttemptTimeout)
+		a.resp, a.err = nil, &net.OpError{Op: text, Err: context.DeadlineExceeded}
 	case a.err != nil, a.resp == nil:
 		a.cancel()
 		a.resp, a.err = nil, cmp.Or(a.err, errors.New("the transport returned no response and no error"))
@@ -350,7 +421,7 @@ func (t RetryTransport) send(a *retryHTTPAttempt, req *http.Request, attempt int
 		a.cancel() // the body of a 101 is a connection: it does not need ctx, and must keep its Write method
 		a.resp.Request = req
 	default:
-		a.resp.Request, a.resp.Body = req, retryHTTPBody{a.resp.Body, a.cancel}
+		a.resp.Request, a.resp.Body = req, &retryHTTPBody{a.resp.Body, a.cancel}
 	}
 }
 
@@ -376,18 +447,31 @@ func (a *retryHTTPAttempt) discard(limit time.Duration) {
 	}
 	defer time.AfterFunc(limit, a.cancel).Stop()
 	if a.resp.StatusCode != http.StatusSwitchingProtocols { // a cancel does not end the Read of a 101
-		_, _ = io.CopyN(io.Discard, a.resp.Body, retryHTTPPageBytes)
+		_, _ = io.CopyN(io.Discard, a.resp.Body, retryHTTPDrainBytes)
 	}
 	_ = a.resp.Body.Close()
 }
 
-// A retryHTTPBody releases its attempt's context when it is closed.
+// A retryHTTPBody releases its attempt's context when it ends or is closed. Some
+// callers read to the end and never close, which costs nothing with net/http alone.
+// It is used as a pointer, because some callers compare bodies, and == panics on a func.
 type retryHTTPBody struct {
-	io.ReadCloser
+	body   io.ReadCloser
 	cancel func()
 }
 
-func (b retryHTTPBody) Close() error { defer b.cancel(); return b.ReadCloser.Close() }
+func (b *retryHTTPBody) Read(p []byte) (int, error) {
+	n, err := b.body.Read(p)
+	if err != nil {
+		b.cancel()
+	}
+	return n, err
+}
+
+func (b *retryHTTPBody) Close() error {
+	defer b.cancel()
+	return b.body.Close()
+}
 
 // retryHTTPContext returns req's context. Request.Cancel is a deprecated way to end a
 // request, which Client.Timeout still uses. If it is closed, this returns a cancelled context.

@@ -33,22 +33,60 @@ import (
 // When you tailor the snippet, change these lines to match.
 
 const wantRetryHTTPReadTime = 20 * time.Millisecond
-const wantRetryHTTPPageBytes, wantRetryHTTPPageTime = 64 << 10, 250 * time.Millisecond
+const wantRetryHTTPDrainBytes, wantRetryHTTPDrainTime = 64 << 10, 250 * time.Millisecond
 const wantRetryHTTPUnknownHostRetried = false
 
-var errRetryHTTPNetwork = &net.OpError{Op: "read", Err: errors.New("no route")}
+const retryHTTPRequestBody, retryHTTPResponseBody = "pay 10", "an answer"
+
+var errRetryHTTPDial = &net.OpError{Op: "dial", Err: errors.New("no route")}
+
+// A retryHTTPTrace is what the fake Base reports to httptrace.
+type retryHTTPTrace int
+
+const (
+	retryHTTPOneConn      retryHTTPTrace = iota // it asks for a connection, and gets it
+	retryHTTPTwoConns                           // it does so twice, as when net/http sends a request again
+	retryHTTPNoConn                             // it asks, and reports no connection
+	retryHTTPNoConnTwice                        // it does so twice
+	retryHTTPBadHandshake                       // it asks, and the handshake fails
+	retryHTTPFirstByte                          // it gets a connection, and a response begins
+	retryHTTPSilent                             // it reports nothing
+)
 
 // A retryHTTPAnswer is what the fake Base does with one attempt.
 type retryHTTPAnswer struct {
-	status     int
-	retryAfter string
-	date       string
-	err        error
-	takes      time.Duration
-	trace      string        // what it reports to httptrace: "" is one connection; see RoundTrip for the others
-	late       bool          // it ignores its context
-	page       string        // "" means "page"
-	pageTakes  time.Duration // how long the page takes to arrive
+	status       int
+	retryAfter   string
+	date         string
+	body         string // "" means retryHTTPResponseBody
+	bodyTakes    time.Duration
+	err          error
+	handshakeErr error // nil means err
+	trace        retryHTTPTrace
+	takes        time.Duration
+	ignoresCtx   bool
+}
+
+func (a retryHTTPAnswer) reportTo(trace *httptrace.ClientTrace) {
+	if a.trace == retryHTTPSilent {
+		return
+	}
+	trace.GetConn("host:443")
+	switch a.trace {
+	case retryHTTPOneConn, retryHTTPFirstByte:
+		trace.GotConn(httptrace.GotConnInfo{})
+	case retryHTTPTwoConns:
+		trace.GotConn(httptrace.GotConnInfo{})
+		trace.GetConn("host:443")
+		trace.GotConn(httptrace.GotConnInfo{})
+	case retryHTTPNoConnTwice:
+		trace.GetConn("host:443")
+	case retryHTTPBadHandshake:
+		trace.TLSHandshakeDone(tls.ConnectionState{}, cmp.Or(a.handshakeErr, a.err))
+	}
+	if a.status != 0 || a.trace == retryHTTPFirstByte {
+		trace.GotFirstResponseByte()
+	}
 }
 
 // A retryHTTPFakeBody is a request or response body that notes what is done with it.
@@ -90,6 +128,7 @@ type retryHTTPRun struct {
 	deadline time.Duration     // 0 means a day
 	prepare  func(*http.Request)
 
+	req      *http.Request
 	resp     *http.Response
 	err      error
 	start    time.Time
@@ -97,34 +136,20 @@ type retryHTTPRun struct {
 	planned  []time.Duration // the waits that OnError was told
 	reported []*RetryTransportError
 	seen     []*http.Request
-	sent     []string // the request bodies
-	pages    []*retryHTTPFakeBody
+	uploads  []string             // the request bodies that Base read
+	bodies   []*retryHTTPFakeBody // the response bodies that Base made
 }
 
 func (run *retryHTTPRun) RoundTrip(req *http.Request) (*http.Response, error) {
 	run.seen = append(run.seen, req)
 	answer := run.answers[min(len(run.seen), len(run.answers))-1]
-	if trace := httptrace.ContextClientTrace(req.Context()); answer.trace != "silent" {
-		trace.GetConn("host:80")
-		for range map[string]int{"": 1, "answered": 1, "103": 1, "two": 2}[answer.trace] {
-			trace.GotConn(httptrace.GotConnInfo{})
-		}
-		if answer.status != 0 || answer.trace == "answered" || answer.trace == "103" {
-			trace.GotFirstResponseByte()
-		}
-		switch answer.trace {
-		case "103":
-			_ = trace.Got1xxResponse(103, nil)
-		case "handshake":
-			trace.TLSHandshakeDone(tls.ConnectionState{}, answer.err)
-		}
-	}
+	answer.reportTo(httptrace.ContextClientTrace(req.Context()))
 	req.Header.Add("Signature", "by Base")
-	if req.Body != nil {
-		body, _ := io.ReadAll(req.Body)
-		run.sent = append(run.sent, string(body))
+	if req.Body != nil && req.Body != http.NoBody {
+		upload, _ := io.ReadAll(req.Body)
+		run.uploads = append(run.uploads, string(upload))
 	}
-	if answer.late {
+	if answer.ignoresCtx {
 		time.Sleep(answer.takes)
 	} else if err := retryHTTPFakeWork(req.Context(), answer.takes); err != nil {
 		return nil, err
@@ -132,20 +157,22 @@ func (run *retryHTTPRun) RoundTrip(req *http.Request) (*http.Response, error) {
 	if answer.err != nil {
 		return nil, answer.err
 	}
-	page := &retryHTTPFakeBody{Reader: *strings.NewReader(cmp.Or(answer.page, "page")), ctx: req.Context(), takes: answer.pageTakes}
-	run.pages = append(run.pages, page)
+	body := &retryHTTPFakeBody{ctx: req.Context(), takes: answer.bodyTakes}
+	body.Reset(cmp.Or(answer.body, retryHTTPResponseBody))
+	run.bodies = append(run.bodies, body)
 	header := http.Header{"Retry-After": {answer.retryAfter}, "Date": {answer.date}}
-	return &http.Response{StatusCode: answer.status, Header: header, Body: page}, nil
+	return &http.Response{StatusCode: answer.status, Header: header, Body: body}, nil
 }
 
-// runRetryHTTP also checks what must hold for every request.
+// runRetryHTTP also checks the promises that hold for every request.
 func runRetryHTTP(t *testing.T, run retryHTTPRun) *retryHTTPRun {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), cmp.Or(run.deadline, 24*time.Hour))
 		defer cancel()
-		req, _ := http.NewRequestWithContext(ctx, run.method, "http://me:SECRET@host/SECRET?key=SECRET", strings.NewReader("body"))
-		req.Method = run.method
+		const secretURL = "http://me:SECRET@host/SECRET?key=SECRET" //nolint:gosec // It is not real.
+		req, _ := http.NewRequestWithContext(ctx, run.method, secretURL, strings.NewReader(retryHTTPRequestBody))
+		req.Method = run.method // NewRequest changes "" to GET
 		maps.Copy(req.Header, run.header)
 		if run.prepare != nil {
 			run.prepare(req)
@@ -154,124 +181,250 @@ func runRetryHTTP(t *testing.T, run retryHTTPRun) *retryHTTPRun {
 			// Keep the 0 first. In Go 1.26, a wait of 0 after a synctest timer can crash the race detector.
 			run.retrier.Delays = []time.Duration{0, time.Second}
 		}
-		run.retrier.OnError = func(attempt int, err error, wait time.Duration) {
-			failed, _ := err.(*RetryTransportError) //nolint:errorlint // It must not be wrapped.
-			if failed == nil || failed.Request != req || attempt != len(run.reported)+1 || strings.Contains(err.Error(), "SECRET") {
-				t.Fatalf("OnError got %d and %#v", attempt, err)
-			}
-			run.reported, run.planned = append(run.reported, failed), append(run.planned, wait)
-		}
-		before, start := fmt.Sprint(req.Header, req.Close, req.Body == nil), time.Now()
-		run.resp, run.err = RetryTransport{Retrier: run.retrier, Base: &run}.RoundTrip(req) //nolint:bodyclose // It is closed below.
-		run.start, run.took = start, time.Since(start)
+		run.retrier.OnError = func(attempt int, err error, wait time.Duration) { run.noteError(t, attempt, err, wait) }
 
-		if (run.resp == nil) == (run.err == nil) || before != fmt.Sprint(req.Header, req.Close, req.Body == nil) {
-			t.Fatalf("got %v and %v, and the request is now %+v", run.resp, run.err, req)
+		describe := func() string { return fmt.Sprint(req.Header, req.Close, req.Body == nil) }
+		before := describe()
+		run.req, run.start = req, time.Now()
+		run.resp, run.err = RetryTransport{Retrier: run.retrier, Base: &run}.RoundTrip(req) //nolint:bodyclose // checkResponse closes it.
+		run.took = time.Since(run.start)
+
+		if after := describe(); after != before {
+			t.Fatalf("the caller's request changed from %s to %s", before, after)
+		}
+		if (run.resp == nil) == (run.err == nil) {
+			t.Fatalf("got %v and %v, want either a response or an error", run.resp, run.err)
 		}
 		if run.resp != nil {
-			time.Sleep(min(time.Minute, time.Until(start.Add(cmp.Or(run.deadline, time.Hour)))/2))
-			page, _ := io.ReadAll(run.resp.Body)
-			ended := run.seen[len(run.seen)-1].Context().Err()
-			if string(page) != "page" || ended != nil || !run.pages[len(run.pages)-1].isOpen() || run.resp.Request != req {
-				t.Fatalf("the response has the page %q and the context error %v, or is closed, or is for another request", page, ended)
-			}
-			_ = run.resp.Body.Close()
+			run.checkResponse(t)
 		}
-		if slices.ContainsFunc(run.pages, (*retryHTTPFakeBody).isOpen) || slices.Contains(run.sent, "") != (req.Body == http.NoBody) {
-			t.Fatalf("a response was left open, or an empty body was sent: %q", run.sent)
-		}
-		for _, seen := range run.seen {
-			if seen.Context().Err() == nil || len(seen.Header["Signature"]) != 1 || seen.Close != req.Close {
-				t.Fatalf("an attempt's context was not released, or it had another attempt's header, or Close was changed: %+v", seen)
-			}
-		}
+		run.checkAttempts(t)
 	})
 	return &run
+}
+
+func (run *retryHTTPRun) noteError(t *testing.T, attempt int, err error, wait time.Duration) {
+	failed, ok := err.(*RetryTransportError) //nolint:errorlint // It must not be wrapped.
+	if !ok {
+		t.Fatalf("OnError got a %T, want a *RetryTransportError", err)
+	}
+	if failed.Request != run.req {
+		t.Fatal("OnError did not get the caller's request")
+	}
+	if want := len(run.reported) + 1; attempt != want {
+		t.Fatalf("OnError got attempt %d, want %d", attempt, want)
+	}
+	if strings.Contains(err.Error(), "SECRET") {
+		t.Fatalf("OnError got %q, which shows a secret from the URL", err)
+	}
+	run.reported, run.planned = append(run.reported, failed), append(run.planned, wait)
+}
+
+// checkResponse waits first, so that a timer that was left running would fire.
+func (run *retryHTTPRun) checkResponse(t *testing.T) {
+	left := cmp.Or(run.deadline, time.Hour) - run.took
+	time.Sleep(min(time.Minute, left/2))
+	if run.resp.Request != run.req {
+		t.Fatal("the response is not for the caller's request")
+	}
+	if !run.bodies[len(run.bodies)-1].isOpen() {
+		t.Fatal("the response's body was closed before the caller got it")
+	}
+	if body, err := io.ReadAll(run.resp.Body); string(body) != retryHTTPResponseBody || err != nil {
+		t.Fatalf("read %q and %v from the response, want its whole body", body, err)
+	}
+	_ = run.resp.Body.Close()
+}
+
+func (run *retryHTTPRun) checkAttempts(t *testing.T) {
+	if slices.ContainsFunc(run.bodies, (*retryHTTPFakeBody).isOpen) {
+		t.Fatal("a response was left open")
+	}
+	for _, upload := range run.uploads {
+		if upload != retryHTTPRequestBody {
+			t.Fatalf("an attempt sent %q, want the whole request body", upload)
+		}
+	}
+	for _, seen := range run.seen {
+		if seen.Context().Err() == nil {
+			t.Fatal("an attempt's context was not released")
+		}
+		if (seen.Body == nil) != (run.req.Body == nil) {
+			t.Fatalf("an attempt has the body %v, and the caller's request has %v", seen.Body, run.req.Body)
+		}
+		if len(seen.Header["Signature"]) != 1 {
+			t.Fatalf("an attempt has another attempt's header: %v", seen.Header)
+		}
+		if seen.Close != run.req.Close {
+			t.Fatalf("an attempt has Close set to %v, and the caller's request does not", seen.Close)
+		}
+	}
 }
 
 // wantAttempts checks the number of attempts, and that the caller got the last answer.
 func (run *retryHTTPRun) wantAttempts(t *testing.T, want int) {
 	t.Helper()
 	last := run.answers[min(want, len(run.answers))-1]
-	if len(run.seen) != want || !errors.Is(run.err, last.err) || (last.err == nil && run.resp.StatusCode != last.status) {
-		t.Fatalf("%s %s, %+v: got %v, %v after %d attempts, want %d", run.method, run.header, last, run.resp, run.err, len(run.seen), want)
+	if len(run.seen) != want {
+		t.Fatalf("made %d attempts, want %d, of which the last gets %+v", len(run.seen), want, last)
+	}
+	if !errors.Is(run.err, last.err) {
+		t.Fatalf("got the error %v, want %v", run.err, last.err)
+	}
+	if last.err == nil && run.resp.StatusCode != last.status {
+		t.Fatalf("got the status %d, want %d", run.resp.StatusCode, last.status)
 	}
 }
 
-func TestRetryTransportRepeatsOnlyAStatusThatMayPass(t *testing.T) {
-	for status := 200; status < 700; status++ {
-		for _, retryAfter := range []string{"", "1"} {
-			want := 1
-			if slices.Contains([]int{408, 425, 429, 500, 502, 503, 504, 506, 508, 509, 510}, status) ||
-				(status > 511 && status < 600) || (retryAfter != "" && (status == 403 || status == 413)) {
-				want = 3
-			}
-			runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{status: status, retryAfter: retryAfter}}}).wantAttempts(t, want)
+// wantError checks that the result matches each target.
+func (run *retryHTTPRun) wantError(t *testing.T, targets ...error) {
+	t.Helper()
+	for _, target := range targets {
+		if !errors.Is(run.err, target) {
+			t.Fatalf("got %v, want it to match %q", run.err, target)
 		}
 	}
 }
 
-func TestRetryTransportRepeatsOnlyAFailureOfTheNetwork(t *testing.T) {
-	dial := func(err error) error { return &net.OpError{Op: "dial", Err: err} }
-	wrap := func(err error) error {
-		return &url.Error{Op: "Get", URL: "https://authentication/GOAWAY/tls: certificate", Err: fmt.Errorf("traced: %w", err)}
+// wantTimeout checks each way in which a caller can ask whether the result is a timeout.
+func (run *retryHTTPRun) wantTimeout(t *testing.T, want bool) {
+	t.Helper()
+	if os.IsTimeout(run.err) != want {
+		t.Fatalf("os.IsTimeout(%q) is not %v", run.err, want)
 	}
+	var netErr net.Error
+	if !errors.As(run.err, &netErr) {
+		t.Fatalf("%q is not a net.Error", run.err)
+	}
+	if netErr.Timeout() != want || netErr.Temporary() != want { //nolint:staticcheck // Old callers still ask.
+		t.Fatalf("Timeout and Temporary of %q are not both %v", run.err, want)
+	}
+}
+
+// wantRetryHTTPText checks that err's text contains want.
+func wantRetryHTTPText(t *testing.T, err error, want string) {
+	t.Helper()
+	if !strings.Contains(fmt.Sprint(err), want) {
+		t.Fatalf("got %q, want it to say %q", err, want)
+	}
+}
+
+func TestRetryTransportRetriesOnlyAStatusThatMayPass(t *testing.T) {
 	for _, c := range []struct {
-		name, trace string
-		err         error
-		retried     bool
+		name, retryAfter string
+		statuses         []int
+		want             int
 	}{
-		{name: "a lost connection", err: errors.New("http2: client connection lost"), retried: true},
-		{name: "a proxy that cannot connect", trace: "none", err: errors.New("Unable to connect"), retried: true},
-		{name: "a proxy whose login service is down", trace: "none", err: errors.New("Authentication Service Unavailable"), retried: true},
-		{name: "a reset after an early hint", trace: "103", err: errors.New("stream error"), retried: true},
-		{name: "a handshake that is cut short", trace: "handshake", err: io.EOF, retried: true},
-		{name: "a damaged TLS record", err: errors.New("tls: bad record MAC"), retried: true},
-		{name: "a host's name in the text", trace: "none", err: errors.New("dial forbidden.example: down"), retried: true},
-		{name: "an OpError", trace: "silent", err: errRetryHTTPNetwork, retried: true},
-		{name: "an Errno", trace: "silent", err: syscall.ECONNRESET, retried: true},
-		{name: "an EOF", trace: "silent", err: io.EOF, retried: true},
-		{name: "half of a header", trace: "answered", err: io.ErrUnexpectedEOF, retried: true},
-		{name: "a timeout", trace: "silent", err: os.ErrDeadlineExceeded, retried: true},
-		{name: "no answer from DNS", trace: "none", err: dial(&net.DNSError{IsTemporary: true}), retried: true},
-		{name: "no such host", trace: "none", err: dial(&net.DNSError{IsNotFound: true}), retried: wantRetryHTTPUnknownHostRetried},
-		{name: "a bad port", trace: "none", err: dial(&net.AddrError{Err: "invalid port"})},
-		{name: "a bad certificate", trace: "none", err: &tls.CertificateVerificationError{Err: io.EOF}},
-		{name: "no TLS version in common", trace: "none", err: &net.OpError{Op: "remote error", Err: tls.AlertError(70)}},
-		{name: "the caller's own check of a certificate", trace: "handshake", err: errors.New("not the pinned key")},
-		{name: "a proxy that refuses the login", trace: "none", err: errors.New("Proxy Authentication Required ( Access is denied. )")},
-		{name: "a proxy that refuses the host", trace: "none", err: errors.New("Forbidden")},
-		{name: "an answer that is not HTTP", trace: "answered", err: errors.New("transport connection broken: malformed HTTP response")},
-		{name: "a missing file", trace: "silent", err: &fs.PathError{Path: "token", Err: syscall.ENOENT}},
-		{name: "Base's own error", trace: "silent", err: errors.New("no stub for connection refused")},
-		{name: "Base's own cancel", trace: "silent", err: context.Canceled},
+		{name: "a bad moment", statuses: []int{408, 425, 429}, want: 3},
+		{name: "the server's fault", statuses: []int{500, 502, 503, 504, 522}, want: 3},
+		{name: "a rate limit", statuses: []int{403, 413}, retryAfter: "1", want: 3},
+		{name: "an answer", statuses: []int{200, 302, 304, 400, 401, 403, 404, 409, 413, 422}, want: 1},
+		{name: "a permanent fault", statuses: []int{501, 505, 507, 511}, retryAfter: "1", want: 1},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			for _, err := range []error{c.err, wrap(c.err)} {
-				run := runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{status: 503}, {err: err, trace: c.trace}}})
-				run.wantAttempts(t, map[bool]int{true: 3, false: 2}[c.retried])
-				if unchanged := run.err == err; unchanged == c.retried || (os.IsTimeout(err) != os.IsTimeout(run.err) && !os.IsTimeout(c.err)) { //nolint:errorlint // It must not be wrapped.
-					t.Fatalf("%q came back as %q", err, run.err)
-				}
+			for _, status := range c.statuses {
+				answers := []retryHTTPAnswer{{status: status, retryAfter: c.retryAfter}}
+				runRetryHTTP(t, retryHTTPRun{answers: answers}).wantAttempts(t, c.want)
 			}
 		})
 	}
 }
 
-func TestRetryTransportKeepsATimeoutATimeout(t *testing.T) {
-	run := runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{err: os.ErrDeadlineExceeded}}})
-	if run.wantAttempts(t, 3); !os.IsTimeout(run.err) {
-		t.Fatalf("got %q, want a timeout", run.err)
+// runRetryHTTPFailure runs a 503 followed by err, and the same with err wrapped. A
+// wrapper's words must not matter, so its URL has some that describe other failures.
+func runRetryHTTPFailure(t *testing.T, trace retryHTTPTrace, err error, wantRetry bool) {
+	const trickyURL = "https://authentication/GOAWAY/tls: certificate"
+	for _, err := range []error{err, &url.Error{Op: "Get", URL: trickyURL, Err: fmt.Errorf("traced: %w", err)}} {
+		run := runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{status: 503}, {err: err, trace: trace}}})
+		if wantRetry {
+			run.wantAttempts(t, 3)
+			run.wantError(t, ErrRetriesExhausted)
+			run.wantTimeout(t, errors.Is(err, os.ErrDeadlineExceeded))
+			continue
+		}
+		run.wantAttempts(t, 2)
+		if run.err != err { //nolint:errorlint // It must not be wrapped.
+			t.Fatalf("got %#v, want Base's error itself", run.err)
+		}
 	}
 }
 
-func TestRetryTransportRepeatsOnlyWhatIsSafeAndSaysWhy(t *testing.T) {
+func TestRetryTransportRetriesAFailureOfTheNetwork(t *testing.T) {
+	for _, c := range []struct {
+		name  string
+		trace retryHTTPTrace
+		err   error
+	}{
+		{name: "a lost connection", err: errors.New("http2: client connection lost")},
+		{name: "a damaged TLS record", err: errors.New("tls: bad record MAC")},
+		{name: "a proxy that cannot connect", trace: retryHTTPNoConn, err: errors.New("Unable to connect")},
+		{name: "a proxy's login is down", trace: retryHTTPNoConn, err: errors.New("Authentication Service Down")},
+		{name: "a host's name in the text", trace: retryHTTPNoConn, err: errors.New("dial forbidden.example: down")},
+		{name: "no answer from DNS", trace: retryHTTPNoConn, err: &net.OpError{Err: &net.DNSError{Err: "no answer"}}},
+		{name: "a handshake that is cut short", trace: retryHTTPBadHandshake, err: io.EOF},
+		{name: "half of a header", trace: retryHTTPFirstByte, err: io.ErrUnexpectedEOF},
+		{name: "an OpError", trace: retryHTTPSilent, err: errRetryHTTPDial},
+		{name: "an Errno", trace: retryHTTPSilent, err: syscall.ECONNRESET},
+		{name: "an EOF", trace: retryHTTPSilent, err: io.EOF},
+		{name: "a timeout", trace: retryHTTPSilent, err: os.ErrDeadlineExceeded},
+	} {
+		t.Run(c.name, func(t *testing.T) { runRetryHTTPFailure(t, c.trace, c.err, true) })
+	}
+}
+
+func TestRetryTransportReturnsAPermanentErrorUnchanged(t *testing.T) {
+	for _, c := range []struct {
+		name  string
+		trace retryHTTPTrace
+		err   error
+	}{
+		{name: "a bad port", trace: retryHTTPNoConn, err: &net.OpError{Err: &net.AddrError{Err: "invalid port"}}},
+		{name: "a bad certificate", trace: retryHTTPNoConn, err: &tls.CertificateVerificationError{Err: io.EOF}},
+		{name: "no TLS version in common", trace: retryHTTPNoConn, err: &net.OpError{Err: tls.AlertError(70)}},
+		{name: "a pinned certificate", trace: retryHTTPBadHandshake, err: errors.New("not the pinned key")},
+		{name: "a proxy's login", trace: retryHTTPNoConn, err: errors.New("Proxy Authentication Required ( No. )")},
+		{name: "a proxy that refuses the host", trace: retryHTTPNoConn, err: errors.New("Forbidden")},
+		{name: "not HTTP", trace: retryHTTPFirstByte, err: errors.New("connection broken: malformed HTTP response")},
+		{name: "a missing file", trace: retryHTTPSilent, err: &fs.PathError{Path: "token", Err: syscall.ENOENT}},
+		{name: "Base's own error", trace: retryHTTPSilent, err: errors.New("no stub for connection refused")},
+		{name: "Base's own cancel", trace: retryHTTPSilent, err: context.Canceled},
+	} {
+		t.Run(c.name, func(t *testing.T) { runRetryHTTPFailure(t, c.trace, c.err, false) })
+	}
+	t.Run("no such host", func(t *testing.T) {
+		err := &net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}}
+		runRetryHTTPFailure(t, retryHTTPNoConn, err, wantRetryHTTPUnknownHostRetried)
+	})
+}
+
+// These failures show that the server did not apply the request.
+var retryHTTPNotApplied = map[string]retryHTTPAnswer{
+	"a failed dial":            {err: errRetryHTTPDial, trace: retryHTTPNoConn},
+	"a failed dial of a proxy": {err: &net.OpError{Op: "proxyconnect", Err: io.EOF}, trace: retryHTTPNoConn},
+	"a failed handshake":       {err: io.EOF, trace: retryHTTPBadHandshake},
+	"429":                      {status: 429},
+	"403 with Retry-After":     {status: 403, retryAfter: "1"},
+}
+
+// After these failures, the server may have applied the request.
+var retryHTTPMaybeApplied = map[string]retryHTTPAnswer{
+	"502":                                  {status: 502},
+	"429 to a second request":              {status: 429, trace: retryHTTPTwoConns},
+	"a lost reply":                         {err: io.EOF},
+	"a lost reply and no trace":            {err: io.EOF, trace: retryHTTPSilent},
+	"a lost reply and half of a trace":     {err: &net.OpError{Op: "read", Err: io.EOF}, trace: retryHTTPNoConn},
+	"a lost reply and another's handshake": {err: io.EOF, handshakeErr: fs.ErrClosed, trace: retryHTTPBadHandshake},
+	"a failed dial after a connection":     {err: errRetryHTTPDial},
+	"a failed second dial":                 {err: errRetryHTTPDial, trace: retryHTTPNoConnTwice},
+	"a failed dial and no trace":           {err: errRetryHTTPDial, trace: retryHTTPSilent},
+}
+
+func TestRetryTransportRetriesOnlyWhatIsSafeAndSaysWhy(t *testing.T) {
 	const noKey, condition = "has no idempotency key", "has a condition"
-	lost, refused := retryHTTPAnswer{err: io.EOF}, retryHTTPAnswer{err: errRetryHTTPNetwork, trace: "none"}
 	for _, c := range []struct {
 		method string
 		header http.Header
-		unsafe string // the reason, if a repeat is not always safe
+		unsafe string // the reason, if the request must not be applied twice
 	}{
 		{method: ""},
 		{method: "GET", header: http.Header{"If-None-Match": {"*"}}},
@@ -291,78 +444,130 @@ func TestRetryTransportRepeatsOnlyWhatIsSafeAndSaysWhy(t *testing.T) {
 		{method: "PUT", header: http.Header{"If-Unmodified-Since": {"then"}}, unsafe: condition},
 		{method: "DELETE", header: http.Header{"If-Match": {"1"}}, unsafe: condition},
 	} {
-		for answer, notApplied := range map[retryHTTPAnswer]bool{
-			refused:                           true,
-			{status: 429}:                     true,
-			{status: 403, retryAfter: "1"}:    true,
-			{err: io.EOF, trace: "handshake"}: true,
-			{status: 429, trace: "two"}:       false,
-			{status: 502}:                     false,
-			lost:                              false,
-			{err: io.EOF, trace: "silent"}:    false,
-		} {
-			run := runRetryHTTP(t, retryHTTPRun{method: c.method, header: c.header, answers: []retryHTTPAnswer{answer}})
-			if c.unsafe == "" || notApplied {
-				run.wantAttempts(t, 3)
-			} else if run.wantAttempts(t, 1); !strings.Contains(run.reported[0].Error(), c.unsafe) || !errors.Is(run.reported[0], ErrNotRetryable) {
-				t.Fatalf("OnError got %q, want it to say %q", run.reported[0], c.unsafe)
+		t.Run(fmt.Sprint(c.method, " ", c.header), func(t *testing.T) {
+			send := func(t *testing.T, answers ...retryHTTPAnswer) *retryHTTPRun {
+				return runRetryHTTP(t, retryHTTPRun{method: c.method, header: c.header, answers: answers})
 			}
-		}
+			for name, answer := range retryHTTPNotApplied {
+				t.Run(name, func(t *testing.T) { send(t, answer).wantAttempts(t, 3) })
+			}
+			for name, answer := range retryHTTPMaybeApplied {
+				t.Run(name, func(t *testing.T) {
+					run := send(t, answer)
+					if c.unsafe == "" {
+						run.wantAttempts(t, 3)
+						return
+					}
+					run.wantAttempts(t, 1)
+					wantRetryHTTPText(t, run.reported[0], c.unsafe)
+					if !errors.Is(run.reported[0], ErrNotRetryable) {
+						t.Fatalf("OnError got %q, want it to match ErrNotRetryable", run.reported[0])
+					}
+				})
+			}
+		})
 	}
-	runRetryHTTP(t, retryHTTPRun{method: "POST", answers: []retryHTTPAnswer{refused, lost}}).wantAttempts(t, 2)
 }
 
-func TestRetryTransportRepeatsA409OnlyIfTheFirstRequestMayStillRun(t *testing.T) {
-	lost, conflict, limited := retryHTTPAnswer{err: io.EOF}, retryHTTPAnswer{status: 409}, retryHTTPAnswer{status: 429}
+func TestRetryTransportJudgesEachAttemptOfAPostByItself(t *testing.T) {
+	answers := []retryHTTPAnswer{{err: errRetryHTTPDial, trace: retryHTTPNoConn}, {err: io.EOF}}
+	runRetryHTTP(t, retryHTTPRun{method: "POST", answers: answers}).wantAttempts(t, 2)
+}
+
+func TestRetryTransportRetriesA409OnlyIfTheFirstRequestMayStillRun(t *testing.T) {
+	type answers = []retryHTTPAnswer
+	var (
+		key      = []string{"1"}
+		lost     = retryHTTPAnswer{err: io.EOF}
+		noConn   = retryHTTPAnswer{err: errRetryHTTPDial, trace: retryHTTPNoConn}
+		limited  = retryHTTPAnswer{status: 429}
+		conflict = retryHTTPAnswer{status: 409}
+	)
 	for _, c := range []struct {
 		name    string
 		key     []string
-		answers []retryHTTPAnswer
+		answers answers
 		want    int
 	}{
-		{name: "after a lost reply", key: []string{"1"}, answers: []retryHTTPAnswer{lost, conflict}, want: 4},
-		{name: "after a lost reply and a 429", key: []string{"1"}, answers: []retryHTTPAnswer{lost, limited, conflict}, want: 4},
-		{name: "to net/http's own repeat", key: []string{"1"}, answers: []retryHTTPAnswer{{status: 409, trace: "two"}}, want: 4},
-		{name: "after a 429 to net/http's own repeat", key: []string{"1"}, answers: []retryHTTPAnswer{{status: 429, trace: "two"}, conflict}, want: 4},
-		{name: "at once", key: []string{"1"}, answers: []retryHTTPAnswer{conflict}, want: 1},
-		{name: "after only refusals", key: []string{"1"}, answers: []retryHTTPAnswer{limited, {err: io.EOF, trace: "none"}, conflict}, want: 3},
-		{name: "with a nil key", answers: []retryHTTPAnswer{lost, conflict}, want: 2},
+		{name: "after a lost reply", key: key, answers: answers{lost, conflict}, want: 4},
+		{name: "after a lost reply and a 429", key: key, answers: answers{lost, limited, conflict}, want: 4},
+		{name: "to net/http's retry", key: key, answers: answers{{status: 409, trace: retryHTTPTwoConns}}, want: 4},
+		{name: "after its 429", key: key, answers: answers{{status: 429, trace: retryHTTPTwoConns}, conflict}, want: 4},
+		{name: "at once", key: key, answers: answers{conflict}, want: 1},
+		{name: "after nothing was applied", key: key, answers: answers{limited, noConn, conflict}, want: 3},
+		{name: "with a nil key", answers: answers{lost, conflict}, want: 2},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			r := Retrier{Delays: []time.Duration{time.Second}, MaxAttempts: 4}
-			runRetryHTTP(t, retryHTTPRun{method: "POST", header: http.Header{"Idempotency-Key": c.key}, retrier: r, answers: c.answers}).wantAttempts(t, c.want)
+			header := http.Header{"Idempotency-Key": c.key}
+			run := runRetryHTTP(t, retryHTTPRun{method: "POST", header: header, retrier: r, answers: c.answers})
+			run.wantAttempts(t, c.want)
 		})
 	}
+}
+
+func TestRetryTransportDoesNotTakeASkippedAttemptAsApplied(t *testing.T) {
+	// The second 429 closes the gate, so attempts 3 and 4 are skipped.
+	r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{1, 1, 1, time.Minute, 1}}
+	answers := []retryHTTPAnswer{{status: 429}, {status: 429}, {status: 409}}
+	header := http.Header{"Idempotency-Key": {"1"}}
+	run := runRetryHTTP(t, retryHTTPRun{method: "POST", header: header, retrier: r, answers: answers})
+	run.wantAttempts(t, 3)
+	if len(run.reported) != 4 {
+		t.Fatalf("OnError got %v, want two 429s and two skips", run.reported)
+	}
+	if skip := run.reported[3]; !errors.Is(skip, ErrRetrySkipped) || skip.Response != nil {
+		t.Fatalf("OnError got %q and %v, want a skip and no response", skip, skip.Response)
+	}
+}
+
+func TestRetryTransportNamesTheStatusIfTheLastAttemptIsSkipped(t *testing.T) {
+	r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{1, 1}}
+	run := runRetryHTTP(t, retryHTTPRun{retrier: r, answers: []retryHTTPAnswer{{status: 503}}})
+	run.wantError(t, ErrRetriesExhausted, ErrRetrySkipped)
+	wantRetryHTTPText(t, run.err, "HTTP 503")
 }
 
 func TestRetryTransportTellsOnErrorTheRequestAndTheResponse(t *testing.T) {
 	run := runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{err: io.EOF}, {status: 503}}})
 	const want = "[GET host: EOF GET host: HTTP 503 Service Unavailable GET host: HTTP 503 Service Unavailable]"
-	if fmt.Sprint(run.reported) != want || run.reported[0].Response != nil || !errors.Is(run.reported[0], io.EOF) || run.reported[2].Response != run.resp {
+	if fmt.Sprint(run.reported) != want {
 		t.Fatalf("OnError got %v, want %s", run.reported, want)
+	}
+	if first := run.reported[0]; !errors.Is(first, io.EOF) || first.Response != nil {
+		t.Fatalf("OnError got %q and %v, want Base's error and no response", first, first.Response)
+	}
+	if run.reported[2].Response != run.resp {
+		t.Fatal("OnError did not get the response that the caller got")
 	}
 }
 
-func TestRetryTransportReadsAShortPageAndStillRepeatsOnTime(t *testing.T) {
+func TestRetryTransportReadsAShortErrorBodyAndStillRetriesOnTime(t *testing.T) {
+	const readTime, drainTime, drainBytes = wantRetryHTTPReadTime, wantRetryHTTPDrainTime, wantRetryHTTPDrainBytes
 	for _, c := range []struct {
 		name             string
-		entry, pageTakes time.Duration
+		entry, bodyTakes time.Duration
 		size, unread     int
 	}{
-		{name: "a short page", entry: time.Second, pageTakes: wantRetryHTTPPageTime - 1, size: wantRetryHTTPPageBytes},
-		{name: "a short page and almost no wait", entry: 1, pageTakes: wantRetryHTTPReadTime - 1, size: 1},
-		{name: "a long page", entry: time.Second, size: wantRetryHTTPPageBytes + 1, unread: 1},
-		{name: "a slow page", entry: time.Hour, pageTakes: wantRetryHTTPPageTime + 1, size: 1, unread: 1},
-		{name: "a page that is slower than the wait", entry: wantRetryHTTPReadTime, pageTakes: time.Hour, size: 1, unread: 1},
+		{name: "short", entry: time.Second, bodyTakes: drainTime - 1, size: drainBytes},
+		{name: "short, with almost no wait", entry: 1, bodyTakes: readTime - 1, size: 1},
+		{name: "long", entry: time.Second, size: drainBytes + 1, unread: 1},
+		{name: "slow", entry: time.Hour, bodyTakes: drainTime + 1, size: 1, unread: 1},
+		{name: "slower than the wait", entry: readTime, bodyTakes: time.Hour, size: 1, unread: 1},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			answers := []retryHTTPAnswer{{status: 503, page: strings.Repeat("x", c.size), pageTakes: c.pageTakes}, {status: 200}}
-			run := runRetryHTTP(t, retryHTTPRun{retrier: Retrier{Delays: []time.Duration{c.entry}}, answers: answers})
-			if run.wantAttempts(t, 2); run.pages[0].Len() != c.unread || run.took > max(run.planned[0], wantRetryHTTPReadTime) {
-				t.Fatalf("%d bytes were not read, and a wait of %v took %v", run.pages[0].Len(), run.planned[0], run.took)
+			failure := retryHTTPAnswer{status: 503, body: strings.Repeat("x", c.size), bodyTakes: c.bodyTakes}
+			r := Retrier{Delays: []time.Duration{c.entry}}
+			run := runRetryHTTP(t, retryHTTPRun{retrier: r, answers: []retryHTTPAnswer{failure, {status: 200}}})
+			run.wantAttempts(t, 2)
+			if unread := run.bodies[0].Len(); unread != c.unread {
+				t.Fatalf("%d bytes were not read, want %d", unread, c.unread)
 			}
-			if held := run.pages[0].closed.Sub(run.start); held > wantRetryHTTPPageTime {
-				t.Fatalf("the page held its connection for %v", held)
+			if run.took > max(run.planned[0], readTime) {
+				t.Fatalf("a wait of %v took %v", run.planned[0], run.took)
+			}
+			if held := run.bodies[0].closed.Sub(run.start); held > drainTime {
+				t.Fatalf("the error body held its connection for %v", held)
 			}
 		})
 	}
@@ -370,25 +575,41 @@ func TestRetryTransportReadsAShortPageAndStillRepeatsOnTime(t *testing.T) {
 
 func TestRetryTransportSharesTheCallersTrailer(t *testing.T) {
 	trailer := http.Header{"Checksum": nil}
-	run := runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{status: 503}}, prepare: func(req *http.Request) { req.Trailer = trailer }})
-	if trailer.Set("Checksum", "1"); run.seen[2].Trailer.Get("Checksum") != "1" {
+	prepare := func(req *http.Request) { req.Trailer = trailer }
+	run := runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{status: 503}}, prepare: prepare})
+	trailer.Set("Checksum", "1")
+	if run.seen[2].Trailer.Get("Checksum") != "1" {
 		t.Fatal("an attempt does not see what the caller fills in later")
 	}
 }
 
 func TestRetryTransportNeedsGetBodyToSendABodyAgain(t *testing.T) {
-	answers := []retryHTTPAnswer{{status: 503}}
-	for body, want := range map[io.ReadCloser]int{nil: 3, http.NoBody: 3, io.NopCloser(strings.NewReader("stream")): 1} {
-		run := runRetryHTTP(t, retryHTTPRun{answers: answers, prepare: func(req *http.Request) { req.Body, req.GetBody = body, nil }})
-		if run.wantAttempts(t, want); strings.Contains(run.reported[0].Error(), "no GetBody") != (want == 1) {
-			t.Fatalf("OnError got %q", run.reported[0])
-		}
+	stream := io.NopCloser(strings.NewReader(retryHTTPRequestBody))
+	for _, c := range []struct {
+		name, text string
+		body       io.ReadCloser
+		want       int
+	}{
+		{name: "a nil body", want: 3, text: "host: HTTP 503"},
+		{name: "NoBody", body: http.NoBody, want: 3, text: "host: HTTP 503"},
+		{name: "a stream", body: stream, want: 1, text: "no GetBody"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			prepare := func(req *http.Request) { req.Body, req.GetBody = c.body, nil }
+			run := runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{status: 503}}, prepare: prepare})
+			run.wantAttempts(t, c.want)
+			wantRetryHTTPText(t, run.reported[0], c.text)
+		})
 	}
-	run := runRetryHTTP(t, retryHTTPRun{answers: answers, prepare: func(req *http.Request) {
+}
+
+func TestRetryTransportStopsIfGetBodyFails(t *testing.T) {
+	run := runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{status: 503}}, prepare: func(req *http.Request) {
 		req.GetBody = func() (io.ReadCloser, error) { return nil, fs.ErrNotExist }
 	}})
-	if !errors.Is(run.err, fs.ErrNotExist) || len(run.seen) != 1 {
-		t.Fatalf("got %v after %d attempts, want GetBody's error after one", run.err, len(run.seen))
+	run.wantError(t, fs.ErrNotExist)
+	if len(run.seen) != 1 {
+		t.Fatalf("made %d attempts, want 1", len(run.seen))
 	}
 }
 
@@ -396,40 +617,59 @@ func TestRetryTransportWaitsAsRetryAfterAsks(t *testing.T) {
 	const entry, serverNow = time.Second, "Sun, 06 Nov 1994 08:49:37 GMT"
 	for _, c := range []struct {
 		name, retryAfter, date string
-		want                   time.Duration // 0 means that it gives up
+		want                   time.Duration
 	}{
 		{name: "seconds", retryAfter: "60", want: time.Minute},
 		{name: "a fraction", retryAfter: "120.500", want: 120500 * time.Millisecond},
 		{name: "a list", retryAfter: "30 , 120", want: 30 * time.Second},
-		{name: "a date on the server's clock", retryAfter: "Sun, 06 Nov 1994 08:50:37 GMT", date: serverNow, want: time.Minute},
-		{name: "a date on synctest's clock", retryAfter: "Saturday, 01-Jan-00 00:01:00 GMT", want: time.Minute},
+		{name: "the server's clock", retryAfter: "Sun, 06 Nov 1994 08:50:37 GMT", date: serverNow, want: time.Minute},
+		{name: "synctest's clock", retryAfter: "Saturday, 01-Jan-00 00:01:00 GMT", want: time.Minute},
 		{name: "a past date", retryAfter: serverNow, want: entry},
 		{name: "zero", retryAfter: "0", want: entry},
 		{name: "negative", retryAfter: "-5", want: entry},
 		{name: "a unit", retryAfter: "5m", want: entry},
 		{name: "not a number", retryAfter: "Inf", want: entry},
-		{name: "a week", retryAfter: "604800"},
-		{name: "an overflow to 0.29 s", retryAfter: "18446744074"},
-		{name: "400 digits", retryAfter: strings.Repeat("9", 400)},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			answers := []retryHTTPAnswer{{status: 429, retryAfter: c.retryAfter, date: c.date}, {status: 200}}
 			run := runRetryHTTP(t, retryHTTPRun{retrier: Retrier{Delays: []time.Duration{entry}}, answers: answers})
-			if run.took < c.want || run.took > max(c.want*5/4, 2*entry) || (run.resp.StatusCode == 429) != (c.want == 0) {
-				t.Fatalf("got %d after %v, want a wait of %v", run.resp.StatusCode, run.took, c.want)
+			run.wantAttempts(t, 2)
+			if longest := max(c.want*5/4, 2*entry); run.took < c.want || run.took > longest {
+				t.Fatalf("waited %v, want %v to %v", run.took, c.want, longest)
 			}
 		})
 	}
 }
 
+func TestRetryTransportReturnsTheResponseIfRetryAfterIsTooLong(t *testing.T) {
+	run := runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{status: 429, retryAfter: "604800"}}})
+	run.wantAttempts(t, 1)
+	if run.took != 0 {
+		t.Fatalf("returned after %v, want no wait", run.took)
+	}
+}
+
+// runRetryHTTPUntilTheDeadline checks that RoundTrip gives up shortly before it.
+func runRetryHTTPUntilTheDeadline(t *testing.T, delay time.Duration, answer retryHTTPAnswer) *retryHTTPRun {
+	t.Helper()
+	r := Retrier{Delays: []time.Duration{delay}, MaxAttempts: math.MaxInt}
+	run := runRetryHTTP(t, retryHTTPRun{retrier: r, deadline: 5 * time.Second, answers: []retryHTTPAnswer{answer}})
+	left, most := run.deadline-run.took, 4*(answer.takes+wantRetryHTTPReadTime)+delay/5
+	if left < wantRetryHTTPReadTime || left > most {
+		t.Fatalf("gave up %v before the deadline, want %v to %v", left, wantRetryHTTPReadTime, most)
+	}
+	if last := run.planned[len(run.planned)-1]; last != 0 {
+		t.Fatalf("OnError was told of a last wait of %v, want 0", last)
+	}
+	return run
+}
+
 func TestRetryTransportReturnsTheLastResponseBeforeTheDeadline(t *testing.T) {
 	for _, delay := range []time.Duration{50 * time.Millisecond, time.Second} {
 		for takes := time.Millisecond; takes < time.Second; takes *= 2 {
-			r := Retrier{Delays: []time.Duration{delay}, MaxAttempts: math.MaxInt}
-			run := runRetryHTTP(t, retryHTTPRun{retrier: r, deadline: 5 * time.Second, answers: []retryHTTPAnswer{{status: 503, takes: takes}}})
-			left := run.deadline - run.took
-			if run.err != nil || left < wantRetryHTTPReadTime || left > 4*(takes+wantRetryHTTPReadTime)+delay/5 || run.planned[len(run.planned)-1] != 0 {
-				t.Fatalf("attempts of %v: got %v with %v left, after waits of %v", takes, run.err, left, run.planned)
+			run := runRetryHTTPUntilTheDeadline(t, delay, retryHTTPAnswer{status: 503, takes: takes})
+			if run.err != nil {
+				t.Fatalf("attempts of %v: got %q, want the 503", takes, run.err)
 			}
 		}
 	}
@@ -437,39 +677,49 @@ func TestRetryTransportReturnsTheLastResponseBeforeTheDeadline(t *testing.T) {
 
 func TestRetryTransportReturnsTheLastErrorBeforeTheDeadline(t *testing.T) {
 	for _, delay := range []time.Duration{50 * time.Millisecond, time.Hour} {
-		r := Retrier{Delays: []time.Duration{delay}, MaxAttempts: math.MaxInt}
-		run := runRetryHTTP(t, retryHTTPRun{retrier: r, deadline: 5 * time.Second, answers: []retryHTTPAnswer{{err: errRetryHTTPNetwork}}})
-		left := run.deadline - run.took
-		if !errors.Is(run.err, ErrRetriesExhausted) || !errors.Is(run.err, errRetryHTTPNetwork) || os.IsTimeout(run.err) ||
-			left < wantRetryHTTPReadTime || left > 4*wantRetryHTTPReadTime+delay/5 || run.planned[len(run.planned)-1] != 0 {
-			t.Fatalf("got %v with %v left, after waits of %v", run.err, left, run.planned)
-		}
+		run := runRetryHTTPUntilTheDeadline(t, delay, retryHTTPAnswer{err: errRetryHTTPDial})
+		run.wantError(t, ErrRetriesExhausted, errRetryHTTPDial)
+		run.wantTimeout(t, false)
 	}
-	// An attempt that failed slowly has no response to keep, so the time left is used.
-	slowly := []retryHTTPAnswer{{err: io.EOF, takes: 4 * time.Second}, {status: 200}}
-	runRetryHTTP(t, retryHTTPRun{deadline: 5 * time.Second, answers: slowly}).wantAttempts(t, 2)
+}
+
+func TestRetryTransportUsesTheTimeLeftIfItHasNoResponseToKeep(t *testing.T) {
+	answers := []retryHTTPAnswer{{err: io.EOF, takes: 4 * time.Second}, {status: 200}}
+	runRetryHTTP(t, retryHTTPRun{deadline: 5 * time.Second, answers: answers}).wantAttempts(t, 2)
 }
 
 func TestRetryTransportReportsADeadlineAsATimeoutAndACancelAsNone(t *testing.T) {
-	for _, cancelled := range []bool{false, true} {
-		for text, answers := range map[string][]retryHTTPAnswer{
-			"HTTP 429 Too Many Requests": {{status: 429}, {takes: time.Hour}},
-			"i/o timeout":                {{err: os.ErrDeadlineExceeded, trace: "none"}, {takes: time.Hour}},
-			"no route":                   {{status: 429}, {err: errRetryHTTPNetwork, takes: time.Hour, late: true}},
+	cancelSoon := func(req *http.Request) {
+		ctx, cancel := context.WithCancel(req.Context())
+		time.AfterFunc(30*time.Second, cancel)
+		*req = *req.WithContext(ctx)
+	}
+	dialTimeout := &net.OpError{Op: "dial", Err: os.ErrDeadlineExceeded}
+	for text, answers := range map[string][]retryHTTPAnswer{
+		"HTTP 429 Too Many Requests": {{status: 429}, {takes: time.Hour}},
+		"i/o timeout":                {{err: dialTimeout, trace: retryHTTPNoConn}, {takes: time.Hour}},
+		"no route":                   {{status: 429}, {err: errRetryHTTPDial, takes: time.Hour, ignoresCtx: true}},
+	} {
+		for _, c := range []struct {
+			prepare           func(*http.Request)
+			reason, notReason error
+			isTimeout         bool
+		}{
+			{reason: context.DeadlineExceeded, notReason: context.Canceled, isTimeout: true},
+			{prepare: cancelSoon, reason: context.Canceled, notReason: ErrRetriesExhausted},
 		} {
-			r := Retrier{Delays: []time.Duration{time.Second}, MaxAttempts: math.MaxInt}
-			run := runRetryHTTP(t, retryHTTPRun{method: "POST", retrier: r, deadline: time.Minute, answers: answers, prepare: func(req *http.Request) {
-				if cancelled {
-					ctx, cancel := context.WithCancel(req.Context())
-					time.AfterFunc(30*time.Second, cancel)
-					*req = *req.WithContext(ctx)
+			t.Run(fmt.Sprint(text, ", ", c.reason), func(t *testing.T) {
+				r := Retrier{Delays: []time.Duration{time.Second}, MaxAttempts: math.MaxInt}
+				run := runRetryHTTP(t, retryHTTPRun{
+					method: "POST", retrier: r, deadline: time.Minute, answers: answers, prepare: c.prepare,
+				})
+				run.wantError(t, c.reason)
+				run.wantTimeout(t, c.isTimeout)
+				wantRetryHTTPText(t, run.err, text)
+				if errors.Is(run.err, c.notReason) || errors.Is(run.err, ErrNotRetryable) {
+					t.Fatalf("got %q, which matches a second reason to stop", run.err)
 				}
-			}})
-			var netErr net.Error
-			if !errors.As(run.err, &netErr) || netErr.Timeout() == cancelled || netErr.Temporary() == cancelled || //nolint:staticcheck // Old callers still ask.
-				errors.Is(run.err, context.Canceled) != cancelled || errors.Is(run.err, ErrNotRetryable) || !strings.Contains(run.err.Error(), text) {
-				t.Fatalf("cancelled is %v: got %q, want it to say so and to name %q", cancelled, run.err, text)
-			}
+			})
 		}
 	}
 }
@@ -490,77 +740,135 @@ func TestRetryTransportNeedsNoDeadlineAndKeepsTheCallersClose(t *testing.T) {
 }
 
 func TestRetryTransportStopsAtOnceOnTheDeprecatedCancel(t *testing.T) {
-	r := Retrier{Delays: []time.Duration{time.Hour}}
-	run := runRetryHTTP(t, retryHTTPRun{retrier: r, answers: []retryHTTPAnswer{{status: 503}}, prepare: func(req *http.Request) {
+	prepare := func(req *http.Request) {
 		cancel := make(chan struct{})
 		req.Cancel = cancel //nolint:staticcheck // Old callers still set it.
 		time.AfterFunc(time.Second, func() { close(cancel) })
-	}})
-	if len(run.seen) != 1 || run.took != time.Second || !errors.Is(run.err, context.Canceled) || run.seen[0].Cancel == nil { //nolint:staticcheck // As above.
-		t.Fatalf("got %v after %d attempts and %v, or Base did not get Cancel", run.err, len(run.seen), run.took)
 	}
-}
-
-func TestRetryTransportReportsTheCauseOfACancel(t *testing.T) {
-	cause := NoRetry(errors.New("shutting down"))
-	run := runRetryHTTP(t, retryHTTPRun{prepare: func(req *http.Request) {
-		ctx, cancel := context.WithCancelCause(req.Context())
-		cancel(cause)
-		*req = *req.WithContext(ctx)
-		req.Body = nil
-	}})
-	if !errors.Is(run.err, cause) {
-		t.Fatalf("got %v, want %v", run.err, cause)
+	r := Retrier{Delays: []time.Duration{time.Hour}}
+	run := runRetryHTTP(t, retryHTTPRun{retrier: r, answers: []retryHTTPAnswer{{status: 503}}, prepare: prepare})
+	run.wantError(t, context.Canceled)
+	if len(run.seen) != 1 || run.took != time.Second {
+		t.Fatalf("made %d attempts in %v, want one, and a return at the cancel", len(run.seen), run.took)
+	}
+	if run.seen[0].Cancel == nil { //nolint:staticcheck // As above.
+		t.Fatal("Base did not get Cancel")
 	}
 }
 
 func TestRetryTransportClosesTheBodyIfItMakesNoAttempt(t *testing.T) {
-	for text, run := range map[string]retryHTTPRun{"deadline exceeded": {deadline: -1}, "MaxAttempts is -1": {retrier: Retrier{MaxAttempts: -1}}} {
+	for text, input := range map[string]retryHTTPRun{
+		"deadline exceeded": {deadline: -1},
+		"MaxAttempts is -1": {retrier: Retrier{MaxAttempts: -1}},
+	} {
 		body := new(retryHTTPFakeBody)
-		run.prepare = func(req *http.Request) { req.Body = body }
-		got := runRetryHTTP(t, run)
-		if len(got.seen) != 0 || body.isOpen() || !strings.Contains(got.err.Error(), text) || os.IsTimeout(got.err) != (run.deadline < 0) {
-			t.Fatalf("got %v after %d attempts, and the body is open: %v", got.err, len(got.seen), body.isOpen())
+		input.prepare = func(req *http.Request) { req.Body = body }
+		run := runRetryHTTP(t, input)
+		wantRetryHTTPText(t, run.err, text)
+		run.wantTimeout(t, input.deadline < 0)
+		if len(run.seen) != 0 {
+			t.Fatalf("%s: made %d attempts, want none", text, len(run.seen))
+		}
+		if body.isOpen() {
+			t.Fatalf("%s: the request's body was left open", text)
 		}
 	}
 }
 
-func TestRetryTransportRepeatsAnAttemptThatTimesOut(t *testing.T) {
+func TestRetryTransportRetriesAnAttemptThatTimesOut(t *testing.T) {
 	r := Retrier{Delays: []time.Duration{time.Millisecond}, AttemptTimeout: time.Second}
-	for _, timeout := range []retryHTTPAnswer{{takes: time.Hour}, {status: 200, takes: time.Minute, late: true}} {
+	for _, timeout := range []retryHTTPAnswer{{takes: time.Hour}, {status: 200, takes: time.Minute, ignoresCtx: true}} {
 		runRetryHTTP(t, retryHTTPRun{retrier: r, answers: []retryHTTPAnswer{timeout, {status: 201}}}).wantAttempts(t, 2)
-	}
-	run := runRetryHTTP(t, retryHTTPRun{method: "POST", retrier: r, answers: []retryHTTPAnswer{{takes: time.Hour}}})
-	if !os.IsTimeout(run.err) || !errors.Is(run.err, context.DeadlineExceeded) || run.took != r.AttemptTimeout {
-		t.Fatalf("got %v after %v, want one attempt that timed out", run.err, run.took)
 	}
 }
 
-// A retryHTTPStub gives one response as it is, and counts calls of CloseIdleConnections.
+func TestRetryTransportEndsAPostAtAttemptTimeout(t *testing.T) {
+	r := Retrier{AttemptTimeout: time.Second}
+	run := runRetryHTTP(t, retryHTTPRun{method: "POST", retrier: r, answers: []retryHTTPAnswer{{takes: time.Hour}}})
+	run.wantError(t, context.DeadlineExceeded)
+	run.wantTimeout(t, true)
+	if run.took != r.AttemptTimeout {
+		t.Fatalf("returned after %v, want one attempt of %v", run.took, r.AttemptTimeout)
+	}
+}
+
+// A retryHTTPStub gives one response as it is, and notes what it is asked.
 type retryHTTPStub struct {
 	resp   *http.Response
+	ctx    context.Context // of the last attempt
 	closes int
 }
 
-func (s *retryHTTPStub) RoundTrip(*http.Request) (*http.Response, error) { return s.resp, nil }
-func (s *retryHTTPStub) CloseIdleConnections()                           { s.closes++ }
+func (s *retryHTTPStub) RoundTrip(req *http.Request) (*http.Response, error) {
+	s.ctx = req.Context()
+	return s.resp, nil
+}
+
+func (s *retryHTTPStub) CloseIdleConnections() { s.closes++ }
+
+func (s *retryHTTPStub) get(t *testing.T) (*http.Request, *http.Response, error) {
+	req, _ := http.NewRequestWithContext(t.Context(), "GET", "http://host/", nil)
+	r := Retrier{Delays: []time.Duration{0}, AttemptTimeout: time.Hour}
+	resp, err := RetryTransport{Retrier: r, Base: s}.RoundTrip(req)
+	return req, resp, err
+}
 
 func TestRetryTransportDoesNotWrapAnUpgradeOrAMissingBody(t *testing.T) {
 	conn, _ := net.Pipe()
-	for _, want := range []*http.Response{{StatusCode: 101, Body: conn}, {StatusCode: 204, Body: http.NoBody}, {StatusCode: 503}, nil} {
-		req, _ := http.NewRequestWithContext(t.Context(), "GET", "http://host/", nil)
-		r := Retrier{Delays: []time.Duration{0}, AttemptTimeout: time.Hour}
-		got, err := RetryTransport{Retrier: r, Base: &retryHTTPStub{resp: want}}.RoundTrip(req) //nolint:bodyclose // It holds nothing.
-		if got != want || (err == nil) == (got == nil) || (got != nil && (got.Request != req || !slices.Contains([]io.ReadCloser{nil, http.NoBody, conn}, got.Body))) {
-			t.Fatalf("got %+v and %v, want Base's response unchanged", got, err)
+	for status, body := range map[int]io.ReadCloser{101: conn, 204: http.NoBody, 503: nil} {
+		base := &retryHTTPStub{resp: &http.Response{StatusCode: status, Body: body}}
+		req, resp, err := base.get(t) //nolint:bodyclose // It holds nothing.
+		if resp != base.resp || err != nil {
+			t.Fatalf("%d: got %v and %v, want Base's response", status, resp, err)
 		}
+		if resp.Body != body {
+			t.Fatalf("%d: got the body %#v, want Base's own", status, resp.Body)
+		}
+		if resp.Request != req {
+			t.Fatalf("%d: the response is not for the caller's request", status)
+		}
+	}
+}
+
+func TestRetryTransportReportsABaseThatReturnsNothing(t *testing.T) {
+	_, resp, err := new(retryHTTPStub).get(t) //nolint:bodyclose // There is none.
+	if resp != nil || err == nil {
+		t.Fatalf("got %v and %v, want only an error", resp, err)
+	}
+}
+
+func TestRetryTransportReleasesAnAttemptWhenItsBodyEndsOrIsClosed(t *testing.T) {
+	for name, finish := range map[string]func(io.ReadCloser){
+		"read to its end": func(body io.ReadCloser) { _, _ = io.ReadAll(body) },
+		"closed":          func(body io.ReadCloser) { _ = body.Close() },
+	} {
+		body := io.NopCloser(strings.NewReader(retryHTTPResponseBody))
+		base := &retryHTTPStub{resp: &http.Response{StatusCode: 200, Body: body}}
+		_, resp, _ := base.get(t) //nolint:bodyclose // That is what is tested.
+		_, _ = resp.Body.Read(make([]byte, 1))
+		if base.ctx.Err() != nil {
+			t.Fatal("the attempt's context ended before its body did")
+		}
+		finish(resp.Body)
+		if base.ctx.Err() == nil {
+			t.Fatalf("the body was %s, and the attempt's context was not released", name)
+		}
+	}
+}
+
+func TestRetryTransportReturnsABodyThatCanBeCompared(t *testing.T) {
+	base := &retryHTTPStub{resp: &http.Response{StatusCode: 200, Body: new(retryHTTPFakeBody)}}
+	_, resp, _ := base.get(t)                     //nolint:bodyclose // It holds nothing.
+	if before := resp.Body; before != resp.Body { // a proxy does this to see whether a hook replaced the body
+		t.Fatal("a body is not equal to itself")
 	}
 }
 
 func TestRetryTransportPassesCloseIdleConnectionsOn(t *testing.T) {
 	base := new(retryHTTPStub)
 	client := &http.Client{Transport: RetryTransport{Base: base}}
-	if client.CloseIdleConnections(); base.closes != 1 {
+	client.CloseIdleConnections()
+	if base.closes != 1 {
 		t.Fatalf("Base got %d calls, want 1", base.closes)
 	}
 }

@@ -53,7 +53,7 @@ func TestAnAddOnBringsOnlyWhatThePackageLacks(t *testing.T) {
 	for _, c := range []struct{ snippet, has, header, wrote, says string }{
 		{snippet: "retry_http", wrote: "retry_ctx retry_http"},
 		{snippet: "download", wrote: "retry_ctx retry_http download"},
-		{snippet: "download", has: "retry_ctx.go", header: "// retry-toolbox/retry_ctx, revision 3", wrote: "retry_http download"},
+		{snippet: "download", has: "retry_ctx.go", header: "// retry-toolbox/retry_ctx, revision 4", wrote: "retry_http download"},
 		{snippet: "retry_http", has: "renamed.go", header: "// retry-toolbox/retry_ctx, revision 10", wrote: "retry_http"},
 		{snippet: "retry_http", has: "retry_ctx.go", wrote: "retry_http", says: "states no revision"},
 	} {
@@ -118,9 +118,9 @@ func TestCopySaysWhatToTypeAndWritesNothing(t *testing.T) {
 		{"SNIPPET=retry_http", map[string]string{"retry_ctx_test.go": "package pay"}, "retry_ctx_test.go exists"},
 		{"SNIPPET=download", map[string]string{"download.go": "package pay"}, "download.go exists"},
 		{"SNIPPET=retry_http", map[string]string{"retry_ctx.go": "// retry-toolbox/retry_ctx, revision 2\r\n\r\npackage pay"},
-			"retry_http needs retry_ctx revision 3 or later, but"},
+			"retry_http needs retry_ctx revision 4 or later, but"},
 		{"SNIPPET=download", map[string]string{"retry_http.go": "// retry-toolbox/retry_http, revision 1\n\npackage pay"},
-			"download needs retry_http revision 2 or later, but"},
+			"download needs retry_http revision 3 or later, but"},
 	} {
 		dir := filepath.Join(t.TempDir(), "go-billing")
 		for name, text := range c.files {

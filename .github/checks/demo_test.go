@@ -17,7 +17,7 @@ func TestTheDemosFailAndThenSucceed(t *testing.T) {
 		"retry":               {"attempt=2 wait=2s", "bytes on attempt 3"},
 		"retry_generic":       {"attempt=2 wait=2s", "scored 112"},
 		"retry_sqlite_delays": {"attempt  1, after a wait", "got the lock"},
-		"retry_ctx":           {"attempt 2: HTTP 429", "\nHere is the body, once and whole.\n"},
+		"retry_ctx":           {": HTTP 429 Too Many Requests (next in 1", "\nHere is the body, once and whole.\n"},
 	} {
 		out := run(t, root, "go", "run", "./"+name)
 		if !strings.Contains(out, want[0]) || !strings.Contains(out, want[1]) || strings.Contains(out, "SECRET") {
@@ -42,7 +42,7 @@ func TestTheDownloadCommand(t *testing.T) {
 		status               int
 	}{
 		{"/body", "a\x00b", "", 0},
-		{"/missing", "", "retry_ctx: not retryable: HTTP 404 Not Found\n", 1},
+		{"/missing", "", "retry_ctx: not retryable: GET " + server.Listener.Addr().String() + ": HTTP 404 Not Found\n", 1},
 		{"/hang", "", "context canceled\n", 1},
 	} {
 		var stdout, stderr strings.Builder

@@ -33,7 +33,7 @@ func retryableHTTP(set func(*retryablehttp.Client)) web.Wrapper {
 }
 
 func failsafeHTTP(b retrypolicy.Builder[*http.Response]) web.Wrapper {
-	policy := b.ReturnLastFailure().Build() //nolint:bodyclose // It is a policy, not a response.
+	policy := b.ReturnLastFailure().Build()
 	return func(base http.RoundTripper) http.RoundTripper { return failsafehttp.NewRoundTripper(base, policy) }
 }
 

@@ -1,6 +1,8 @@
 package tailored
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
 	"net/http"
 	"testing"
@@ -63,9 +65,13 @@ func downloadStallsAfter5Minutes(t *testing.T) (holds bool) {
 	return holds
 }
 
-func downloadSendsItsUserAgent(t *testing.T) (holds bool) {
-	return download(t.Context(), func(req *http.Request) (*http.Response, error) {
-		holds = req.UserAgent() == "billing/1.0"
-		return web.Answer(200), nil
-	}) == nil && holds
+func downloadKeepsTheStoredBytes(t *testing.T) bool {
+	var stored bytes.Buffer
+	_ = gzip.NewWriter(&stored).Close()
+	s := web.NewServer(t, "HTTP1", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		_, _ = w.Write(stored.Bytes())
+	})
+	body, err := snippets.Download(t.Context(), snippets.Retrier{}, s.Client(), s.URL, 100)
+	return err == nil && bytes.Equal(body, stored.Bytes())
 }

@@ -35,7 +35,7 @@ func TestDownloadAllocatesABodyOnceAfterThreeDrops(t *testing.T) {
 	})
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	body, err := snippets.Download(t.Context(), fiveAtOnce, s.Client(), s.URL, size)
+	body, err := snippets.Download(t.Context(), fiveAtOnce, s.Client(), s.URL, math.MaxInt64)
 	runtime.ReadMemStats(&after)
 	if times := float64(after.TotalAlloc-before.TotalAlloc) / size; len(body) != size || cap(body) != size || times > 1.9 {
 		t.Errorf("got %d bytes and %v, and allocated %.2f times that", len(body), err, times)

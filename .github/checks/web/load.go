@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -56,8 +57,8 @@ func answersAfter(takes time.Duration) func() http.HandlerFunc {
 // stallsFor answers nothing until some time after the first request. Its connections stay healthy.
 func stallsFor(stall time.Duration) func() http.HandlerFunc {
 	return func() http.HandlerFunc {
-		wait := sync.OnceFunc(func() { time.Sleep(stall) })
-		return func(w http.ResponseWriter, _ *http.Request) { wait(); _, _ = io.WriteString(w, "ok") }
+		end := sync.OnceValue(func() time.Time { return time.Now().Add(stall) })
+		return func(w http.ResponseWriter, r *http.Request) { answersAfter(time.Until(end()))()(w, r) }
 	}
 }
 
@@ -84,7 +85,12 @@ type Outcome struct {
 }
 
 // Run starts with a warm pool: a connection for each caller under HTTP/1.1, and one for all under HTTP/2.
-func (l Load) Run(t *testing.T, protocol string, caller Caller) Outcome {
+func (l Load) Run(t *testing.T, protocol string, caller Caller) (got Outcome) {
+	synctest.Test(t, func(t *testing.T) { got = l.run(t, protocol, caller) })
+	return got
+}
+
+func (l Load) run(t *testing.T, protocol string, caller Caller) Outcome {
 	var requests, succeeded atomic.Int32
 	var arrived sync.WaitGroup
 	arrived.Add(Callers)
@@ -92,7 +98,7 @@ func (l Load) Run(t *testing.T, protocol string, caller Caller) Outcome {
 	mux.HandleFunc("/first", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("/together", func(http.ResponseWriter, *http.Request) { arrived.Done(); arrived.Wait() })
 	mux.HandleFunc("/load", func(w http.ResponseWriter, r *http.Request) { requests.Add(1); handler(w, r) })
-	s := NewServer(t, protocol, mux.ServeHTTP, func(s *httptest.Server) {
+	s := NewMemoryServer(t, protocol, mux.ServeHTTP, func(s *httptest.Server) {
 		s.Config.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: 3 * Callers}
 	})
 	s.Transport.MaxIdleConnsPerHost = Callers

@@ -34,8 +34,8 @@ func TestHundredsOfCallersAndTheirServerAreNoWorseOffThanWithNoRetry(t *testing.
 					limit := plain.Conns*3/2 + 3
 					if load.Name == Stalled.Name && (protocol == "HTTP1" || name == "Download") {
 						// HTTP/1.1 can end a request only by closing its connection. Download closes
-						// idle connections after a timeout, so each of its repeats may have to dial.
-						limit = plain.Conns + 3*Callers
+						// idle connections after a timeout, so each of its retries may have to dial.
+						limit = plain.Conns + Callers
 					}
 					if got.Succeeded < Callers || got.Conns > limit {
 						t.Errorf("%s: want all %d calls to succeed, on %d connections at most", name, Callers, limit)

@@ -34,7 +34,18 @@ type connKey struct{}
 
 // NewServer starts a server that stops when the test ends. Each of before can change it first.
 func NewServer(t testing.TB, protocol string, handler http.HandlerFunc, before ...func(*httptest.Server)) *Server {
-	s := &Server{Server: httptest.NewUnstartedServer(handler)}
+	closed := closedSocket(t)
+	return start(t, protocol, httptest.NewUnstartedServer(handler), before, func(s *Server, network, addr string) (net.Conn, error) {
+		if s.Refuse != nil && s.Refuse() {
+			network, addr = "unix", closed
+		}
+		return net.Dial(network, addr)
+	})
+}
+
+func start(t testing.TB, protocol string, unstarted *httptest.Server, before []func(*httptest.Server),
+	dial func(s *Server, network, addr string) (net.Conn, error)) *Server {
+	s := &Server{Server: unstarted}
 	s.EnableHTTP2 = protocol == "HTTP2"
 	s.Config.ErrorLog = log.New(io.Discard, "", 0)
 	s.Config.ConnContext = func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) }
@@ -44,13 +55,9 @@ func NewServer(t testing.TB, protocol string, handler http.HandlerFunc, before .
 	s.StartTLS()
 	t.Cleanup(func() { s.CloseClientConnections(); s.Close() })
 
-	closed := closedSocket(t)
 	s.Transport = s.Client().Transport.(*http.Transport)
-	s.Transport.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		if s.Refuse != nil && s.Refuse() {
-			network, addr = "unix", closed
-		}
-		c, err := new(net.Dialer).DialContext(ctx, network, addr)
+	s.Transport.DialContext = func(_ context.Context, network, addr string) (net.Conn, error) {
+		c, err := dial(s, network, addr)
 		if err != nil {
 			return nil, err
 		}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -86,17 +87,19 @@ func TestPingsEndAPostOnASilentConnectionAndTheNextOneSucceeds(t *testing.T) {
 	}
 }
 
-func TestRepeatsAfterShortPagesUseOneConnection(t *testing.T) {
+func TestRetriesAfterShortErrorBodiesUseOneConnection(t *testing.T) {
 	for name, caller := range ourCallers {
-		var requests atomic.Int32
-		s := NewServer(t, "HTTP1", func(w http.ResponseWriter, _ *http.Request) {
-			if requests.Add(1) <= 4 {
-				http.Error(w, "slow down", http.StatusTooManyRequests)
+		synctest.Test(t, func(t *testing.T) {
+			var requests atomic.Int32
+			s := NewMemoryServer(t, "HTTP1", func(w http.ResponseWriter, _ *http.Request) {
+				if requests.Add(1) <= 4 {
+					http.Error(w, "slow down", http.StatusTooManyRequests)
+				}
+			})
+			if !caller(s.Transport, 0)(t.Context(), s.URL) || s.Dialed() != 1 {
+				t.Errorf("%s: %d requests took %d connections", name, requests.Load(), s.Dialed())
 			}
 		})
-		if !caller(s.Transport, 0)(t.Context(), s.URL) || s.Dialed() != 1 {
-			t.Errorf("%s: %d requests took %d connections", name, requests.Load(), s.Dialed())
-		}
 	}
 }
 
@@ -109,26 +112,114 @@ func TestTheCallersOwnCheckOfACertificateGetsOneAttempt(t *testing.T) {
 	}
 }
 
-func TestADropAfterAnEarlyHintIsRetried(t *testing.T) {
+// An HTTP/2 reset has no exported type, and after a 103 the trace says that a response began.
+func TestADropAfterAnEarlyHintIsRetriedOverHTTP1(t *testing.T) {
+	var requests atomic.Int32
+	s := NewServer(t, "HTTP1", func(w http.ResponseWriter, _ *http.Request) {
+		if w.WriteHeader(http.StatusEarlyHints); requests.Add(1) == 1 {
+			panic(http.ErrAbortHandler)
+		}
+	})
+	if !Get(Ours(s.Transport))(t.Context(), s.URL) {
+		t.Errorf("failed after %d requests", requests.Load())
+	}
+}
+
+func TestNetHTTPsLimitEndsEarlyHintsThatNeverEnd(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
-		var requests atomic.Int32
-		s := NewServer(t, protocol, func(w http.ResponseWriter, _ *http.Request) {
-			if w.WriteHeader(http.StatusEarlyHints); requests.Add(1) == 1 {
-				panic(http.ErrAbortHandler)
+		for name, caller := range ourCallers {
+			var requests atomic.Int32
+			s := NewServer(t, protocol, func(w http.ResponseWriter, _ *http.Request) {
+				requests.Add(1)
+				w.Header().Set("Link", megabyte[:1000])
+				for range 100 { // far past the limit, and then a 200
+					w.WriteHeader(http.StatusEarlyHints)
+				}
+			})
+			s.Transport.MaxResponseHeaderBytes = 10_000
+			if caller(s.Transport, 0)(t.Context(), s.URL) || requests.Load() != 1 {
+				t.Errorf("%s: want one request, which fails; there were %d", name, requests.Load())
 			}
-		})
-		if !Get(Ours(s.Transport))(t.Context(), s.URL) {
-			t.Errorf("failed after %d requests", requests.Load())
 		}
 	})
 }
 
+// net/http gives only the proxy's words, so nothing but the trace says that a POST was not sent.
 func TestAProxysOwnWordsDoNotMatter(t *testing.T) {
-	for status, want := range map[string]string{"502 Bad gateway": "error after 5", "503": "error after 5", "403 Forbidden": "error after 1"} {
-		if got := (script{method: "POST", client: proxyThatAnswers(status)}).run(t, "HTTP1", Ours); got != want {
-			t.Errorf("%s: got %q, want %q", status, got, want)
+	for _, c := range []struct{ method, status, want string }{
+		{"GET", "502 Bad gateway", "error after 5"},
+		{"GET", "503", "error after 5"},
+		{"GET", "403 Forbidden", "error after 1"},
+		{"POST", "502 Bad gateway", "error after 1"},
+	} {
+		if got := (script{method: c.method, client: proxyThatAnswers(c.status)}).run(t, "HTTP1", Ours); got != c.want {
+			t.Errorf("%+v: got %q", c, got)
 		}
 	}
+}
+
+// With its own TLSNextProto, net/http calls GetConn and leaves GotConn to that protocol.
+func TestAPostIsSentOnceIfTheTraceMissesItsConnection(t *testing.T) {
+	own := with(func(s *Server) {
+		s.Transport.TLSNextProto = map[string]func(string, *tls.Conn) http.RoundTripper{
+			"http/1.1": func(_ string, conn *tls.Conn) http.RoundTripper {
+				return Stub(func(req *http.Request) (*http.Response, error) {
+					defer conn.Close() //nolint:errcheck // The server has dropped it.
+					if err := req.Write(conn); err != nil {
+						return nil, err
+					}
+					return http.ReadResponse(bufio.NewReader(conn), req)
+				})
+			},
+		}
+		s.Transport.TLSClientConfig.NextProtos = []string{"http/1.1"}
+	})
+	for _, lost := range []int{reset, abort} {
+		if got := (script{method: "POST", steps: []int{lost}, client: own}).run(t, "HTTP1", Ours); got != "error after 1" {
+			t.Errorf("got %q", got)
+		}
+	}
+}
+
+func TestAPostIsSentAgainAfterAHandshakeThatIsCutShort(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol string) {
+		var hellos atomic.Int32
+		dropFirst := func(s *httptest.Server) {
+			s.TLS = &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+				if hellos.Add(1) == 1 {
+					_ = hello.Conn.Close()
+				}
+				return nil, nil
+			}}
+		}
+		if got := (script{method: "POST", steps: []int{201}, server: dropFirst}).run(t, protocol, Ours); got != "201 after 2" {
+			t.Errorf("got %q", got)
+		}
+	})
+}
+
+// A parent context keeps each child that has not ended.
+func TestABodyThatIsReadAndNeverClosedKeepsNothing(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol string) {
+		s := NewServer(t, protocol, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok") })
+		var attempt context.Context
+		client := &http.Client{Transport: Ours(Stub(func(req *http.Request) (*http.Response, error) {
+			attempt = req.Context()
+			return s.Transport.RoundTrip(req)
+		}))}
+		for range 100 {
+			resp, err := client.Get(s.URL) //nolint:bodyclose // That is what is tested.
+			if err != nil {
+				t.Fatal(err)
+			}
+			if body, err := io.ReadAll(resp.Body); string(body) != "ok" || err != nil || attempt.Err() == nil {
+				t.Fatalf("got %q and %v, and the attempt's context has %v", body, err, attempt.Err())
+			}
+		}
+		if s.Dialed() != 1 {
+			t.Errorf("it took %d connections, want 1", s.Dialed())
+		}
+	})
 }
 
 // The dials are real, but the clock is synctest's, so a busy machine cannot use up the margin.
