@@ -38,6 +38,7 @@ lint: snippets
 check: snippets
 	go test -race ./...
 	cd $(CHECKS) && $(CHECKS_TEST) -count=1 -skip RealPostgres . ./storm ./tailored
+	cd $(CHECKS) && $(CHECKS_TEST) -count=1 -run Moving ./bench
 	cd $(CHECKS) && go test -count=1 -race ./web
 	cd $(CHECKS) && $(CHECKS_TEST) -count=1 -run RealPostgres -v .
 

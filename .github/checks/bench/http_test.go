@@ -83,21 +83,19 @@ func TestHTTPLoad(t *testing.T) {
 
 func TestHTTPScenarios(t *testing.T) {
 	table("HTTP scenarios, over HTTP/1.1", httpColumns...)
-	right := make([]int, len(wrappers))
 	for _, scenario := range web.Scenarios {
 		cells := []string{scenario.Name}
-		for i, wrap := range wrappers {
+		for _, wrap := range wrappers {
 			t.Run("", func(t *testing.T) {
 				got := scenario.Run(t, "HTTP1", wrap)
 				if got == scenario.Want {
-					got, right[i] = "right", right[i]+1
+					got = "right"
 				}
 				cells = append(cells, got)
 			})
 		}
 		row(cells...)
 	}
-	fmt.Printf("\nRight, of %d: %d\n", len(web.Scenarios), right)
 }
 
 // roundTrip returns a function that sends one GET with four headers, and closes its response.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,7 +12,9 @@ import (
 	avast "github.com/avast/retry-go/v5"
 	cenkalti "github.com/cenkalti/backoff/v7"
 	"github.com/hashicorp/go-retryablehttp"
+	sethvargo "github.com/sethvargo/go-retry"
 
+	"retry-toolbox/checks/snippets"
 	"retry-toolbox/checks/web"
 )
 
@@ -59,9 +62,58 @@ func TestWhatMovingSaysOfEachLibrary(t *testing.T) {
 		holds("unless WrapContextErrorWithLastError is set", errors.Is(err, context.DeadlineExceeded) && errors.Is(err, errDown))
 		holds("Unrecoverable stops it", avast.New().Do(func() error { return avast.Unrecoverable(fail()) }) != nil && calls == 1)
 
+		constant := sethvargo.NewConstant(time.Second)
+		marked := func(context.Context) error { return sethvargo.RetryableError(fail()) }
+		err = sethvargo.Do(t.Context(), constant, func(context.Context) error { return fail() })
+		holds("sethvargo does not retry an error with no mark", errors.Is(err, errDown) && calls == 1)
+		err = sethvargo.Do(t.Context(), sethvargo.WithMaxRetries(3, constant), marked)
+		holds("WithMaxRetries does not count the first call", errors.Is(err, errDown) && calls == 4)
+		err = sethvargo.Do(forAnHour(), constant, marked)
+		holds("without it, it runs until the context ends", errors.Is(err, context.DeadlineExceeded) && errors.Is(err, errDown))
+
+		// 60 waits of 5 to 10 s add up to 450 s, with a standard deviation of 11 s.
+		r := snippets.Retrier{Delays: []time.Duration{5 * time.Second}, MaxAttempts: 61}
+		r.OnError = func(_ int, _ error, wait time.Duration) { told = max(told, int(wait/time.Second)) }
+		_ = r.Do(t.Context(), func(context.Context) error { return fail() })
+		holds("our entry is half of the longest wait", told >= 8 && told <= 10 && time.Since(start) > 6*time.Minute)
+
 		c := retryablehttp.NewClient()
 		c.Logger, c.HTTPClient.Transport = nil, web.Stub(func(*http.Request) (*http.Response, error) { calls++; return web.Answer(502), nil })
 		got := web.Send(t.Context(), c.StandardClient(), "POST", "http://host/", nil)
 		holds("go-retryablehttp repeats a POST RetryMax times, and drops the last response", got.Err != nil && c.RetryMax == 4 && calls == 5)
 	})
+}
+
+func TestWhatMovingSaysOfTimeouts(t *testing.T) {
+	const limit, callerGivesUp = time.Second, time.Hour
+	theirs := retryableHTTP(func(c *retryablehttp.Client) { c.HTTPClient.Timeout = limit })
+	ours := func(base http.RoundTripper) http.RoundTripper {
+		return snippets.RetryTransport{Base: base, Retrier: snippets.Retrier{AttemptTimeout: limit}}
+	}
+	for _, c := range []struct {
+		name    string
+		wrap    web.Wrapper
+		timeout time.Duration
+		hangs   bool
+	}{
+		{name: "HTTPClient.Timeout", wrap: theirs},
+		{name: "AttemptTimeout alone", wrap: ours, hangs: true},
+		{name: "AttemptTimeout and Client.Timeout", wrap: ours, timeout: time.Minute},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var requests atomic.Int32
+			s := web.NewMemoryServer(t, "HTTP2", func(w http.ResponseWriter, r *http.Request) {
+				if requests.Add(1) > 1 { // the first stalls before its headers, and the second in its body
+					_ = http.NewResponseController(w).Flush()
+				}
+				<-r.Context().Done()
+			})
+			ctx, cancel := context.WithTimeout(t.Context(), callerGivesUp)
+			defer cancel()
+			got := web.Send(ctx, &http.Client{Transport: c.wrap(s.Transport), Timeout: c.timeout}, "GET", s.URL, nil)
+			if got.Status != 200 || got.Err == nil || (ctx.Err() != nil) != c.hangs {
+				t.Errorf("%s: got %+v after %d requests, and the caller's context has %v", c.name, got, requests.Load(), ctx.Err())
+			}
+		})
+	}
 }

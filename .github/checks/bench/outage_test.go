@@ -9,6 +9,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"retry-toolbox/checks/snippets"
 )
 
 const never = time.Duration(math.MaxInt64)
@@ -85,6 +87,30 @@ func (tr trial) toldTheDeadline(t *testing.T) (best string) {
 
 var avastDefaults = contender{name: "avast, defaults", build: buildAvast()}
 
+// A hiddenDeadline ends as its context does, but Do cannot fit its waits to it.
+type hiddenDeadline struct{ context.Context }
+
+func (hiddenDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
+
+// tableOrFitting tells what is due to the table, and what to fitting the waits to the deadline.
+func tableOrFitting(t *testing.T, tr trial) {
+	var doubling []time.Duration
+	for n := range 12 {
+		doubling = append(doubling, min(100*time.Millisecond<<n, 10*time.Second))
+	}
+	missed := func(delays []time.Duration, fitted bool) float64 {
+		percent, _ := tr.run(t, contender{build: func(ctx context.Context, _ mode, f func() error) func() error {
+			if !fitted {
+				ctx = hiddenDeadline{ctx}
+			}
+			return func() error { return snippets.Retrier{Delays: delays}.Do(ctx, func(context.Context) error { return f() }) }
+		}})
+		return percent
+	}
+	fmt.Printf("\nIn the first column, Do misses %.1f%% with doubling waits. With the deadline hidden, it misses %.1f%% with the table and %.1f%% with doubling.\n",
+		missed(doubling, true), missed(nil, false), missed(doubling, false))
+}
+
 func TestMissedRecoveries(t *testing.T) {
 	const s = time.Second
 	trials := []trial{
@@ -105,6 +131,7 @@ func TestMissedRecoveries(t *testing.T) {
 		row(cells(c.name, func(tr trial) string { _, cell := tr.run(t, c); return cell })...)
 	}
 	row(cells("failsafe, told the deadline", func(tr trial) string { return tr.toldTheDeadline(t) })...)
+	tableOrFitting(t, trials[0])
 }
 
 // herd runs each client alone and lays their calls over each other, as they share nothing but the clock.

@@ -67,7 +67,7 @@ func TestPicture(t *testing.T) {
 	}{
 		{"doubling (avast)", contenders[2], orange},
 		{"times 1.5 (cenkalti)", contenders[1], orange},
-		{"the table (retry_ctx)", contenders[0], blue},
+		{"fitted to the deadline (Retrier)", contenders[0], blue},
 	} {
 		dots, err := plotter.NewScatter(typicalCalls(t, row.c, deadline, y))
 		if err != nil {

@@ -31,7 +31,7 @@ func TestHundredsOfCallersAndTheirServerAreNoWorseOffThanWithNoRetry(t *testing.
 					got := load.Run(t, protocol, caller)
 					t.Logf("%s: %+v; with no retry: %+v", name, got, plain)
 
-					limit := plain.Conns*3/2 + 3
+					limit := plain.Conns
 					if load.Name == Stalled.Name && (protocol == "HTTP1" || name == "Download") {
 						// HTTP/1.1 can end a request only by closing its connection. Download closes
 						// idle connections after a timeout, so each of its retries may have to dial.
