@@ -43,9 +43,9 @@ const retryUnit = time.Second
 // that wraps f's last error. A panic in f is not recovered.
 //
 // Before each wait, Retry logs a warning to the default [slog.Logger]. The log
-// and the text of the returned error hide every URL, and some text that looks like
-// one (see retrySecret). So the name must say what failed. The name is shown as
-// given: keep secrets out of it.
+// and the text of the returned error hide URLs, and some text that looks like one
+// (see retrySecret). So the name must say what failed. The name is shown as given:
+// keep secrets out of it.
 //
 // Each call of f must start from the beginning. Open files and build requests
 // inside f: a reader that was made outside f is empty after the first call.
@@ -95,18 +95,18 @@ func retryLogText(err error) string {
 	return fmt.Sprintf("%+v", err)
 }
 
-// retrySecret matches a URL, a DSN (a database's address) or a password.
+// retrySecret matches a URL, a DSN (a database's address) or password=PASS.
 // Any part of a URL can hold a key, so where the pattern is not sure, it hides:
 // quoted text with a slash goes too, such as "text/html". It does not find a secret
-// under another name, such as token=KEY. It can miss part of a password that has
-// a space or a quote in it.
+// in other text, such as token=KEY, {Password:PASS}, or a path with no scheme and no
+// quotes. If a secret is not quoted, it can miss what follows a space or a quote.
 var retrySecret = regexp.MustCompile(`` +
 	// Quoted text with a slash before its first space:  Get "/my files/KEY"
 	`"[^\s"<>]*/(\\.|[^"\\\n])*"?` +
 	// Part of a password, which Go took for a port:     invalid port ":PASS"
 	`|port ":(\\.|[^"\\])*"` +
 	// The word after password=, which may be quoted:    password = 'MY PASS'
-	`|(?i:password) *= *('(\\.|[^'\\])*'|"[^"]*"|\{[^}]*\})?(\\.|\S)*` +
+	`|(?i:password) *= *('(\\.|[^'\\\n])*|"[^"\n]*|\{[^}\n]*)?(\\.|\S)*` +
 	// A word with ://, ?name=, &name= or :password@:    me:PASS@tcp(host)/db
 	`|[^\s"<>]*(:\\?/\\?/|[?&][\w.%$;\[\]-]+="?|:[^\s"]+@)[^\s"]*`)
 

@@ -59,7 +59,10 @@ var errDownloadStalled = &net.OpError{
 //	}
 //
 // r.AttemptTimeout and client.Timeout include the time for the whole body, so
-// leave them at 0 for a large file. In a service, give r a Gate.
+// leave them at 0 for a large file.
+//
+// Where small downloads keep arriving, as in a server's handlers, give r a Gate.
+// Use none for large files, because a retry holds its slot for the whole body.
 //
 // After a timeout, Download closes client's idle connections. A dead HTTP/2
 // connection that other requests still use is not idle. For a client that is
@@ -69,7 +72,7 @@ var errDownloadStalled = &net.OpError{
 // connection from the end of the body (RFC 9112, 6.3). Use a checksum there.
 //
 // The text of its errors, also those given to r.OnError, shows no more of a URL
-// than its host, so it is safe to log. Wrap them with a name of your own.
+// than its host, so it is safe to log. To say which file failed, add its name.
 func Download(ctx context.Context, r Retrier, client *http.Client, url string, maxBytes int64) ([]byte, error) {
 	client = cmp.Or(client, http.DefaultClient)
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil) //nolint:gosec // The caller chooses which URLs to allow.
@@ -112,9 +115,10 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 		case status/100 != 2, status == http.StatusPartialContent: // a 206 is only a part of the body
 			return NoRetry(&RetryTransportError{req, resp, retryHTTPStatusError(resp)})
 		}
+		err = readDownload(resp, body, maxBytes, watchdog)
 		// A server that sees its client leave may end the body early, and with no
 		// error. So the end of a body counts only if nothing has ended the request.
-		err = cmp.Or(readDownload(resp, body, maxBytes, watchdog), ctx.Err(), downloadTimeout(client, resp, a.start))
+		err = cmp.Or(err, ctx.Err(), downloadTimeout(client, resp, a.start))
 		interrupted = !errors.Is(err, ErrDownloadTooLarge) // any other failure cut the body short
 	}
 	switch {

@@ -166,7 +166,7 @@ func (run *downloadRun) wantError(t *testing.T, failures int, reason error, text
 	run.wantFailures(t, failures)
 }
 
-func TestDownloadRetriesWhatMayPassAndReturnsTheBodyOnce(t *testing.T) {
+func TestDownloadRetriesATemporaryFailureAndReturnsTheBodyOnce(t *testing.T) {
 	stalled := fmt.Sprint("less than 32 KiB arrived in ", wantDownloadStall, ": i/o timeout")
 	for text, answer := range map[string]downloadAnswer{
 		"HTTP 202 Accepted":            {status: 202},
@@ -207,13 +207,6 @@ func TestDownloadDoesNotRetryAPermanentFailure(t *testing.T) {
 func TestDownloadMakesNoAttemptWithABadURL(t *testing.T) {
 	run := runDownload(t, downloadRun{url: "http://me:SECRET/x@host/"})
 	run.wantError(t, 0, ErrNotRetryable, `invalid port "..." after host`)
-}
-
-func TestDownloadTakesANilClientAsTheDefault(t *testing.T) {
-	_, err := Download(t.Context(), Retrier{MaxAttempts: 1}, nil, "gopher://host/", 1)
-	if !strings.Contains(fmt.Sprint(err), "unsupported protocol scheme") {
-		t.Fatalf("got %v, want the default transport's error", err)
-	}
 }
 
 func TestDownloadLetsTheCallerFindTheStatus(t *testing.T) {
@@ -265,7 +258,7 @@ func TestDownloadClosesIdleConnectionsOnlyAfterATimeout(t *testing.T) {
 			run := runDownload(t, downloadRun{attemptTimeout: attemptTimeout, answers: answers})
 			run.wantBody(t, 2)
 			if !slices.Equal(run.closes, []int{1}) {
-				t.Fatalf("closed idle connections after the requests %v, want only after the first", run.closes)
+				t.Fatalf("%+v: closed idle connections after the requests %v, want [1]", timeout, run.closes)
 			}
 		}
 	}
@@ -312,8 +305,13 @@ func TestDownloadStopsInTheBodyOnACancel(t *testing.T) {
 
 func TestDownloadKeepsToItsLimit(t *testing.T) {
 	text := fmt.Sprint("the limit is ", downloadTestSize, " bytes")
-	for _, answer := range []downloadAnswer{{extra: "!"}, {length: downloadTestSize + 1, pause: time.Hour}} {
-		runDownload(t, downloadRun{answers: []downloadAnswer{answer}}).wantError(t, 1, ErrDownloadTooLarge, text)
+	for name, answer := range map[string]downloadAnswer{
+		"a long body":           {extra: "!"},
+		"a long Content-Length": {length: downloadTestSize + 1, pause: time.Hour},
+	} {
+		t.Run(name, func(t *testing.T) {
+			runDownload(t, downloadRun{answers: []downloadAnswer{answer}}).wantError(t, 1, ErrDownloadTooLarge, text)
+		})
 	}
 	for _, maxBytes := range []int64{downloadTestSize, math.MaxInt64} {
 		answers := []downloadAnswer{{length: downloadTestSize}}

@@ -254,22 +254,25 @@ func (r Retrier) delays() []time.Duration {
 // come just before its deadline, and the server's work would be wasted.
 //
 // Use a gate where calls keep arriving while others wait, as in a server's
-// handlers. Give each service its own, or a dead service takes the slots of a
-// healthy one. Leave it out for a fixed number of workers, which cannot pile up,
-// and for an f that runs for a long time, because a retry holds its slot until f
+// handlers. Leave it out for a fixed number of workers, which cannot pile up, and
+// for an f that runs for a long time, because a retry holds its slot until f
 // returns. If first attempts alone overload the server, limit those too, inside f.
+//
+// Calls that always fail keep a gate closed for the others. So give each service
+// its own gate, and return [NoRetry] for a permanent error, which does not close it.
 //
 // The zero value is ready to use. Do not copy or change a gate after its first use.
 type RetryGate struct {
 	// Slots is how many retries may run at once. 0 means retryGateSlots. A negative
-	// number is an error. With fewer than 3, even a lone caller can be skipped.
+	// number is an error. After a retry fails, the gate is closed for retryGatePause
+	// divided by Slots. If a wait is shorter than that, even a lone caller is skipped.
 	//
 	// The slots of all your processes add up. Keep the sum to a few times the
 	// number of requests that the server runs at once. Raise Slots for a large
 	// server or for slow calls, or retries are skipped that would have succeeded.
 	Slots int
 
-	running  atomic.Int64 // the number of retries
+	running  atomic.Int64 // the number of retries that run now
 	failedAt atomic.Int64 // when a retry last failed, in Unix nanoseconds
 }
 
@@ -281,19 +284,24 @@ func (g *RetryGate) pass(previous error, try func() error) error {
 	}
 	isRetry := previous != nil
 	if isRetry {
-		// Slots alone would not limit retries that fail quickly, so there is a pause too.
 		slots := cmp.Or(g.Slots, retryGateSlots)
-		paused := time.Since(time.Unix(0, g.failedAt.Load())).Abs() < retryGatePause/time.Duration(slots)
+		running := g.running.Add(1)
 		defer g.running.Add(-1)
-		if g.running.Add(1) > int64(slots) || paused {
+
+		// Slots alone would not limit retries that fail quickly, so there is a pause too.
+		// With Abs, a time far in the future does not count: see the clock below.
+		sinceFailure := time.Since(time.Unix(0, g.failedAt.Load())).Abs()
+		if running > int64(slots) || sinceFailure < retryGatePause/time.Duration(slots) {
 			return retryGateSkipped(previous)
 		}
 	}
 
 	err := try()
-	if err != nil && isRetry {
+	switch {
+	case err == nil, errors.Is(err, ErrNotRetryable): // no retry follows these
+	case isRetry:
 		g.failedAt.Store(time.Now().UnixNano())
-	} else if err != nil && g.failedAt.Load() > time.Now().UnixNano() {
+	case g.failedAt.Load() > time.Now().UnixNano():
 		// The clock went back, as it does for each test under testing/synctest.
 		// Forget the old failure, or it would close the gate a second time.
 		g.failedAt.Store(0)

@@ -394,6 +394,7 @@ func TestRetryGateClosesForAMomentAfterARetryFails(t *testing.T) {
 		{name: "in the pause", before: []error{errRetrier503}, after: pause - 1, wantCalls: 1},
 		{name: "after the pause", before: []error{errRetrier503}, after: pause, wantCalls: 2},
 		{name: "one slot", slots: 1, before: []error{errRetrier503}, after: wantRetryGatePause - 1, wantCalls: 1},
+		{name: "after a permanent error", before: []error{errRetrier503, NoRetry(errRetrier503)}, wantCalls: 2},
 		{name: "after a retry that worked", before: []error{errRetrier503, nil}, wantCalls: 2},
 	} {
 		t.Run(c.name, func(t *testing.T) {

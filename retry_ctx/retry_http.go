@@ -51,7 +51,7 @@ import (
 
 // retryHTTPReadTime is the time that a short body is given to arrive. It has two
 // jobs. It is kept free before a deadline, so that the caller can read the last
-// response. And an error body gets it even when the wait before a retry is shorter.
+// response. It is also the shortest time for reading an error body before a retry.
 const retryHTTPReadTime = 20 * time.Millisecond
 
 // An error body is read before a retry, but only within these limits. See discard.
@@ -62,8 +62,9 @@ const retryHTTPDrainBytes, retryHTTPDrainTime = 64 << 10, 250 * time.Millisecond
 //
 // RetryTransport never keeps a copy of a request body. To send it again, it calls
 // the request's GetBody, which http.NewRequest sets for a bytes or strings reader.
-// A body with no GetBody, such as a file or a proxied stream, is sent once. Each
-// reader from GetBody must be independent, so open a file again and do not Seek:
+// If you replace Body, replace GetBody too. A body with no GetBody, such as a file
+// or a proxied stream, is sent once. Each reader from GetBody must be independent,
+// so open a file again and do not Seek:
 //
 //	req.GetBody = func() (io.ReadCloser, error) { return os.Open(path) }
 //
@@ -73,14 +74,14 @@ const retryHTTPDrainBytes, retryHTTPDrainTime = 64 << 10, 250 * time.Millisecond
 //
 //	req.Header["Idempotency-Key"] = nil
 //
-// A PUT is taken to be safe. One that appends, or has a condition in a vendor's own
-// header, is not. This line makes sure that its body is sent once:
+// A PUT is retried. That is not safe if the PUT appends, or if it has a condition
+// in a vendor's own header. This line makes sure that its body is sent once:
 //
 //	req.GetBody = nil
 //
 // RetryTransport adds no unsafe retry, but net/http has retries of its own. When a
-// reused connection fails, it may send a request again that has a key header, even
-// an empty one.
+// reused connection fails, net/http may send the request again. It does that for
+// any request with a key header, even an empty one.
 type RetryTransport struct {
 	// Retrier gives the waits and the gate. Its OnError gets a *[RetryTransportError].
 	//

@@ -256,7 +256,7 @@ func (run *retryHTTPRun) checkAttempts(t *testing.T) {
 			t.Fatalf("an attempt has another attempt's header: %v", seen.Header)
 		}
 		if seen.Close != run.req.Close {
-			t.Fatalf("an attempt has Close set to %v, and the caller's request does not", seen.Close)
+			t.Fatalf("Close is %v in an attempt, and %v in the caller's request", seen.Close, run.req.Close)
 		}
 	}
 }
@@ -309,7 +309,7 @@ func wantRetryHTTPText(t *testing.T, err error, want string) {
 	}
 }
 
-func TestRetryTransportRetriesOnlyAStatusThatMayPass(t *testing.T) {
+func TestRetryTransportRetriesOnlyATemporaryStatus(t *testing.T) {
 	for _, c := range []struct {
 		name, retryAfter string
 		statuses         []int
@@ -508,7 +508,8 @@ func TestRetryTransportRetriesA409OnlyIfTheFirstRequestMayStillRun(t *testing.T)
 
 func TestRetryTransportDoesNotTakeASkippedAttemptAsApplied(t *testing.T) {
 	// The second 429 closes the gate, so attempts 3 and 4 are skipped.
-	r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{1, 1, 1, time.Minute, 1}}
+	const ms = time.Millisecond
+	r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{ms, ms, ms, time.Minute, ms}}
 	answers := []retryHTTPAnswer{{status: 429}, {status: 429}, {status: 409}}
 	header := http.Header{"Idempotency-Key": {"1"}}
 	run := runRetryHTTP(t, retryHTTPRun{method: "POST", header: header, retrier: r, answers: answers})
@@ -522,7 +523,7 @@ func TestRetryTransportDoesNotTakeASkippedAttemptAsApplied(t *testing.T) {
 }
 
 func TestRetryTransportNamesTheStatusIfTheLastAttemptIsSkipped(t *testing.T) {
-	r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{1, 1}}
+	r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{time.Millisecond, time.Millisecond}}
 	run := runRetryHTTP(t, retryHTTPRun{retrier: r, answers: []retryHTTPAnswer{{status: 503}}})
 	run.wantError(t, ErrRetriesExhausted, ErrRetrySkipped)
 	wantRetryHTTPText(t, run.err, "HTTP 503")
@@ -689,11 +690,6 @@ func TestRetryTransportUsesTheTimeLeftIfItHasNoResponseToKeep(t *testing.T) {
 }
 
 func TestRetryTransportReportsADeadlineAsATimeoutAndACancelAsNone(t *testing.T) {
-	cancelSoon := func(req *http.Request) {
-		ctx, cancel := context.WithCancel(req.Context())
-		time.AfterFunc(30*time.Second, cancel)
-		*req = *req.WithContext(ctx)
-	}
 	dialTimeout := &net.OpError{Op: "dial", Err: os.ErrDeadlineExceeded}
 	for text, answers := range map[string][]retryHTTPAnswer{
 		"HTTP 429 Too Many Requests": {{status: 429}, {takes: time.Hour}},
@@ -706,7 +702,7 @@ func TestRetryTransportReportsADeadlineAsATimeoutAndACancelAsNone(t *testing.T) 
 			isTimeout         bool
 		}{
 			{reason: context.DeadlineExceeded, notReason: context.Canceled, isTimeout: true},
-			{prepare: cancelSoon, reason: context.Canceled, notReason: ErrRetriesExhausted},
+			{prepare: cancelRetryHTTPAfter(30 * time.Second), reason: context.Canceled, notReason: ErrRetriesExhausted},
 		} {
 			t.Run(fmt.Sprint(text, ", ", c.reason), func(t *testing.T) {
 				r := Retrier{Delays: []time.Duration{time.Second}, MaxAttempts: math.MaxInt}
@@ -731,12 +727,35 @@ func TestRetryTransportReturnsAnInterruptedFirstAttemptsErrorUnchanged(t *testin
 	}
 }
 
-func TestRetryTransportNeedsNoDeadlineAndKeepsTheCallersClose(t *testing.T) {
-	run := runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{status: 503}}, prepare: func(req *http.Request) {
-		*req = *req.WithContext(context.Background())
-		req.Close = true
-	}})
-	run.wantAttempts(t, 3)
+func TestRetryTransportNeedsNoDeadline(t *testing.T) {
+	prepare := func(req *http.Request) { *req = *req.WithContext(context.Background()) }
+	runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{status: 503}}, prepare: prepare}).wantAttempts(t, 3)
+}
+
+func TestRetryTransportKeepsTheCallersClose(t *testing.T) {
+	prepare := func(req *http.Request) { req.Close = true }
+	run := runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{status: 503}}, prepare: prepare})
+	if !run.seen[2].Close {
+		t.Fatal("a retry does not have Close set")
+	}
+}
+
+// cancelRetryHTTPAfter returns a prepare function that cancels the request's context.
+func cancelRetryHTTPAfter(delay time.Duration) func(*http.Request) {
+	return func(req *http.Request) {
+		ctx, cancel := context.WithCancel(req.Context())
+		time.AfterFunc(delay, cancel)
+		*req = *req.WithContext(ctx)
+	}
+}
+
+func TestRetryTransportEndsAWaitOnACancel(t *testing.T) {
+	r, prepare := Retrier{Delays: []time.Duration{time.Hour}}, cancelRetryHTTPAfter(time.Second)
+	run := runRetryHTTP(t, retryHTTPRun{retrier: r, answers: []retryHTTPAnswer{{status: 503}}, prepare: prepare})
+	run.wantError(t, context.Canceled)
+	if run.took != time.Second {
+		t.Fatalf("returned after %v, want a return at the cancel", run.took)
+	}
 }
 
 func TestRetryTransportStopsAtOnceOnTheDeprecatedCancel(t *testing.T) {

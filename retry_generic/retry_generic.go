@@ -53,8 +53,8 @@ var ErrRetryLimit = errors.New("retry limit reached")
 // not recovered.
 //
 // Before each wait, RetryValue logs a warning to the default [slog.Logger]. The
-// log and the errors that RetryValue makes hide every URL, and some text that looks
-// like one (see retryValueSecret). So the name must say what failed. Nothing is
+// log and the errors that RetryValue makes hide URLs, and some text that looks like
+// one (see retryValueSecret). So the name must say what failed. Nothing is
 // hidden in the name, or in an error that is returned unchanged.
 //
 // Each call of f must start from the beginning. Open files and build requests
@@ -126,18 +126,18 @@ func (e *retryValueError) Error() string {
 
 func (e *retryValueError) Unwrap() error { return e.err }
 
-// retryValueSecret matches a URL, a DSN (a database's address) or a password.
+// retryValueSecret matches a URL, a DSN (a database's address) or password=PASS.
 // Any part of a URL can hold a key, so where the pattern is not sure, it hides:
 // quoted text with a slash goes too, such as "text/html". It does not find a secret
-// under another name, such as token=KEY. It can miss part of a password that has
-// a space or a quote in it.
+// in other text, such as token=KEY, {Password:PASS}, or a path with no scheme and no
+// quotes. If a secret is not quoted, it can miss what follows a space or a quote.
 var retryValueSecret = regexp.MustCompile(`` +
 	// Quoted text with a slash before its first space:  Get "/my files/KEY"
 	`"[^\s"<>]*/(\\.|[^"\\\n])*"?` +
 	// Part of a password, which Go took for a port:     invalid port ":PASS"
 	`|port ":(\\.|[^"\\])*"` +
 	// The word after password=, which may be quoted:    password = 'MY PASS'
-	`|(?i:password) *= *('(\\.|[^'\\])*'|"[^"]*"|\{[^}]*\})?(\\.|\S)*` +
+	`|(?i:password) *= *('(\\.|[^'\\\n])*|"[^"\n]*|\{[^}\n]*)?(\\.|\S)*` +
 	// A word with ://, ?name=, &name= or :password@:    me:PASS@tcp(host)/db
 	`|[^\s"<>]*(:\\?/\\?/|[?&][\w.%$;\[\]-]+="?|:[^\s"]+@)[^\s"]*`)
 

@@ -134,9 +134,9 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 //   - check rows.Err(), or a busy error looks like the end of the rows;
 //   - leave Commit and Rollback to RetryTx.
 func RetryTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.Tx) error) error {
-	// All attempts use one connection. If each one queued for the pool again, the
-	// other writers' attempts would use up this one's time. The ROLLBACK after a
-	// failed COMMIT needs that connection too, and db.BeginTx would give it back.
+	// All attempts use one connection. If each attempt queued for the pool again,
+	// other writers would use up the timeout. The ROLLBACK after a failed COMMIT
+	// needs the connection too, and db.BeginTx would return it to the pool too soon.
 	var conn *sql.Conn
 	release := func() {
 		if conn != nil {
@@ -146,10 +146,12 @@ func RetryTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.
 	}
 	defer release()
 
-	return RetryBusy(ctx, retryTxTimeout, IsSQLiteBusy, func(ctx context.Context) (err error) {
+	return RetryBusy(ctx, retryTxTimeout, IsSQLiteBusy, func(ctx context.Context) error {
 		// A server may have closed every connection in the pool, and a new one can be dead too.
-		for spare := db.Stats().OpenConnections + 1; ; spare-- {
+		maxReplaced := db.Stats().OpenConnections + 1
+		for replaced := 0; ; replaced++ {
 			if conn == nil {
+				var err error
 				if conn, err = db.Conn(ctx); err != nil {
 					return err // opening a connection can be busy too
 				}
@@ -160,10 +162,11 @@ func RetryTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.
 			}
 
 			// Nothing has run yet, so replace a connection that the driver reports as
-			// dead, as db.BeginTx would. pgx checks one only after it was idle for a
-			// second. One that dies after BEGIN is an error: its COMMIT may have been applied.
+			// dead, as db.BeginTx would. (pgx finds a dead connection in time only if it
+			// was idle for over a second.) A connection that dies after BEGIN is an
+			// error, because its COMMIT may have been applied.
 			isDead := errors.Is(err, driver.ErrBadConn) || errors.Is(err, sql.ErrConnDone)
-			if !isDead || spare == 0 {
+			if !isDead || replaced == maxReplaced {
 				return err
 			}
 			release()

@@ -103,7 +103,9 @@ func tableOrFitting(t *testing.T, tr trial) {
 			if !fitted {
 				ctx = hiddenDeadline{ctx}
 			}
-			return func() error { return snippets.Retrier{Delays: delays}.Do(ctx, func(context.Context) error { return f() }) }
+			return func() error {
+				return snippets.Retrier{Delays: delays}.Do(ctx, func(context.Context) error { return f() })
+			}
 		}})
 		return percent
 	}

@@ -42,6 +42,13 @@ func TestDownloadAllocatesABodyOnceAfterThreeDrops(t *testing.T) {
 	}
 }
 
+func TestDownloadTakesANilClientAsTheDefault(t *testing.T) {
+	defer http.DefaultClient.CloseIdleConnections()
+	if _, err := snippets.Download(t.Context(), fiveAtOnce, nil, loopback(t, 200).URL, 0); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestDownloadSurvivesAFalseContentLength(t *testing.T) {
 	client := &http.Client{Transport: Stub(func(*http.Request) (*http.Response, error) {
 		return &http.Response{StatusCode: 200, ContentLength: 1 << 62, Body: io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF))}, nil
