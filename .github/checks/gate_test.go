@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
@@ -129,5 +130,29 @@ func TestPropertiesOfAGate(t *testing.T) {
 				t.Fatalf("%d slots of %d were free at the end", free, gate.Slots)
 			}
 		})
+	})
+}
+
+// Parallel tests have different clocks. Here the other one is the real clock, which is years ahead.
+func TestAFailureOnAnotherClockDoesNotCloseASharedGate(t *testing.T) {
+	gate := new(snippets.RetryGate)
+	fail, failed := make(chan bool), make(chan bool)
+	go func() {
+		<-fail
+		other := snippets.Retrier{Gate: gate, Delays: []time.Duration{0}}
+		_ = other.Do(t.Context(), func(context.Context) error { return errDown })
+		close(failed)
+	}()
+	synctest.Test(t, func(t *testing.T) {
+		r, calls := snippets.Retrier{Gate: gate}, 0
+		r.OnError = func(attempt int, _ error, _ time.Duration) {
+			if attempt == 1 {
+				close(fail)
+				<-failed
+			}
+		}
+		if err := r.Do(t.Context(), func(context.Context) error { calls++; return errDown }); calls != 13 {
+			t.Errorf("got %v after %d calls, want 13", err, calls)
+		}
 	})
 }

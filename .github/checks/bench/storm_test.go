@@ -27,13 +27,14 @@ func failsafeWith(build func() policies) storm.Client {
 	}
 }
 
+// Over all the scenarios, a rate of 5% fails fewer calls than 2%, 10% or the default of 20%.
 func withBudget(rate float64) storm.Client {
 	return failsafeWith(func() policies {
 		return policies{failsafeBackoff().WithBudget(budget.NewBuilder().WithMaxRate(rate).Build()).Build()}
 	})
 }
 
-// This breaker fails fewer calls in the storms than one that opens for 5 or 30 s, or at a failure rate of 50%.
+// Over all the scenarios, this fails fewer calls than a breaker that opens for 2, 5 or 30 s, or at a failure rate of 50%.
 func withBreaker() policies {
 	failed := func(resp *http.Response, err error) bool { return err != nil || resp.StatusCode >= 500 }
 	breaker := circuitbreaker.NewBuilder[*http.Response]().HandleIf(failed).
@@ -73,7 +74,7 @@ func TestStorm(t *testing.T) {
 		cells := []string{sc.Name}
 		for _, client := range []storm.Client{
 			storm.NoRetry, storm.Setup(storm.NoGate).RoundTrip, storm.Gate(0).RoundTrip, retryableHTTPDefaults,
-			withBudget(0.1), failsafeWith(withBreaker), withBulkhead(sc),
+			withBudget(0.05), failsafeWith(withBreaker), withBulkhead(sc),
 		} {
 			cells = append(cells, stormCell(t, sc, client))
 		}
@@ -83,5 +84,6 @@ func TestStorm(t *testing.T) {
 		}
 		row(cells...)
 	}
-	fmt.Printf("\nIn the first row, failsafe's default budget gives %s.\n", stormCell(t, storm.Outage, withBudget(0.2)))
+	fmt.Printf("\nfailsafe's default budget gives %s in the first row, and one of 10%% gives %s in the second.\n",
+		stormCell(t, storm.Scenarios[0], withBudget(0.2)), stormCell(t, storm.Scenarios[1], withBudget(0.1)))
 }
