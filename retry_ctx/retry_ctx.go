@@ -324,8 +324,8 @@ func retryGateSkipped(previous error) error {
 // NoRetry(nil) is nil, so "return NoRetry(call())" works.
 //
 // The mark stays in the error that Do returns, so a library that returns that
-// error stops its callers' loops too. To keep the mark inside, save f's own
-// error, and return that:
+// error stops its callers' loops too. To keep the mark inside, save the error
+// before it is marked, and return that:
 //
 //	var last error
 //	err := r.Do(ctx, func(ctx context.Context) error {
@@ -334,9 +334,10 @@ func retryGateSkipped(previous error) error {
 //		}
 //		return last
 //	})
-//	if errors.Is(err, ErrNotRetryable) {
+//	if isPermanent(last) {
 //		return last
 //	}
+//	return err
 func NoRetry(err error) error {
 	if err == nil {
 		return nil

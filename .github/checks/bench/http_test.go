@@ -58,6 +58,7 @@ func failsafeBackoff() retrypolicy.Builder[*http.Response] {
 		WithBackoff(100*time.Millisecond, 10*time.Second).WithJitterFactor(0.25)
 }
 
+// This runs on the real clock. go-retryablehttp seeds its jitter from the time, so under synctest it would have none.
 func TestHTTPLoad(t *testing.T) {
 	callers := []web.Caller{web.NoRetry}
 	for _, wrap := range loadWrappers {
@@ -72,7 +73,7 @@ func TestHTTPLoad(t *testing.T) {
 			cells := []string{load.Name + ", " + protocol}
 			for _, caller := range callers {
 				t.Run("", func(t *testing.T) {
-					got := load.Run(t, protocol, caller)
+					got := load.Run(t, web.NewServer, protocol, caller)
 					cells = append(cells, fmt.Sprintf("%d opened, %d requests, %d succeed", got.Conns, got.Requests, got.Succeeded))
 				})
 			}

@@ -70,7 +70,7 @@ func (c cut) download(t *testing.T, s *Server) ([]byte, error) {
 
 // The handler returns when its client leaves, and net/http then ends the body cleanly.
 func TestNoWayToEndAnAttemptMakesAPartOfABodyASuccess(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol string) {
+	eachProtocolInMemory(t, func(t *testing.T, protocol string) {
 		for name, c := range cuts {
 			for _, first := range []string{"a part", ""} { // with "", not even the headers are sent in time
 				t.Run(name+"/"+first, func(t *testing.T) {

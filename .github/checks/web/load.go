@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 )
 
@@ -62,7 +61,7 @@ func stallsFor(stall time.Duration) func() http.HandlerFunc {
 	}
 }
 
-// servesAtOnce has a fixed number of workers. A request that finds none free gets a 503 with a short page.
+// servesAtOnce has a fixed number of workers. A request that finds none free gets a 503 with a short body.
 func servesAtOnce(workers int, takes time.Duration) func() http.HandlerFunc {
 	return func() http.HandlerFunc {
 		busy := make(chan bool, workers)
@@ -85,12 +84,7 @@ type Outcome struct {
 }
 
 // Run starts with a warm pool: a connection for each caller under HTTP/1.1, and one for all under HTTP/2.
-func (l Load) Run(t *testing.T, protocol string, caller Caller) (got Outcome) {
-	synctest.Test(t, func(t *testing.T) { got = l.run(t, protocol, caller) })
-	return got
-}
-
-func (l Load) run(t *testing.T, protocol string, caller Caller) Outcome {
+func (l Load) Run(t *testing.T, newServer Starter, protocol string, caller Caller) Outcome {
 	var requests, succeeded atomic.Int32
 	var arrived sync.WaitGroup
 	arrived.Add(Callers)
@@ -98,7 +92,7 @@ func (l Load) run(t *testing.T, protocol string, caller Caller) Outcome {
 	mux.HandleFunc("/first", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("/together", func(http.ResponseWriter, *http.Request) { arrived.Done(); arrived.Wait() })
 	mux.HandleFunc("/load", func(w http.ResponseWriter, r *http.Request) { requests.Add(1); handler(w, r) })
-	s := NewMemoryServer(t, protocol, mux.ServeHTTP, func(s *httptest.Server) {
+	s := newServer(t, protocol, mux.ServeHTTP, func(s *httptest.Server) {
 		s.Config.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: 3 * Callers}
 	})
 	s.Transport.MaxIdleConnsPerHost = Callers

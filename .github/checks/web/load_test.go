@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"retry-toolbox/checks/snippets"
@@ -22,13 +23,19 @@ var ourCallers = map[string]Caller{
 	},
 }
 
+// inMemory runs on synctest's clock, so slow handshakes cannot use up an attempt's time.
+func inMemory(t *testing.T, load Load, protocol string, caller Caller) (got Outcome) {
+	synctest.Test(t, func(t *testing.T) { got = load.Run(t, NewMemoryServer, protocol, caller) })
+	return got
+}
+
 func TestHundredsOfCallersAndTheirServerAreNoWorseOffThanWithNoRetry(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol string) {
+	eachProtocolInMemory(t, func(t *testing.T, protocol string) {
 		for _, load := range []Load{Healthy, Slow, Stalled, Overloaded} {
 			t.Run(load.Name, func(t *testing.T) {
-				plain := load.Run(t, protocol, NoRetry)
+				plain := inMemory(t, load, protocol, NoRetry)
 				for name, caller := range ourCallers {
-					got := load.Run(t, protocol, caller)
+					got := inMemory(t, load, protocol, caller)
 					t.Logf("%s: %+v; with no retry: %+v", name, got, plain)
 
 					limit := plain.Conns

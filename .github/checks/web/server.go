@@ -1,4 +1,4 @@
-// Package web puts the HTTP add-ons on real loopback servers. The checks and the
+// Package web puts the HTTP add-ons on real servers, on loopback or in memory. The checks and the
 // benchmarks share its servers and its scenarios.
 package web
 
@@ -31,6 +31,9 @@ type Server struct {
 }
 
 type connKey struct{}
+
+// A Starter is NewServer or NewMemoryServer.
+type Starter func(t testing.TB, protocol string, handler http.HandlerFunc, before ...func(*httptest.Server)) *Server
 
 // NewServer starts a server that stops when the test ends. Each of before can change it first.
 func NewServer(t testing.TB, protocol string, handler http.HandlerFunc, before ...func(*httptest.Server)) *Server {

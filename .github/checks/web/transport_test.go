@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -31,6 +32,15 @@ func eachProtocol(t *testing.T, test func(t *testing.T, protocol string)) {
 	for _, protocol := range Protocols {
 		t.Run(protocol, func(t *testing.T) { test(t, protocol) })
 	}
+}
+
+func eachProtocolInMemory(t *testing.T, test func(t *testing.T, protocol string)) {
+	eachProtocol(t, func(t *testing.T, protocol string) {
+		if protocol == "HTTP2" && strings.HasPrefix(runtime.Version(), "go1.25") {
+			t.Skip("Go 1.25's HTTP/2 server keeps channels in a global pool, which synctest does not allow")
+		}
+		test(t, protocol)
+	})
 }
 
 // patient allows any number of attempts, since on a slow machine a good one may time out too.
