@@ -252,9 +252,12 @@ func retryHTTPKey(header http.Header) (sent, isNil bool) {
 // isFirstStillRunning reports whether the response is a 409 to a key that the server
 // has seen before. That means that the first request with this key has not ended.
 func (a *retryHTTPAttempt) isFirstStillRunning(req *http.Request, maybeApplied bool) bool {
+	if a.resp.StatusCode != http.StatusConflict {
+		return false
+	}
 	hasKey, _ := retryHTTPKey(req.Header)
 	resentByBase := a.gotConns.Load() > 1
-	return a.resp.StatusCode == http.StatusConflict && hasKey && (maybeApplied || resentByBase)
+	return hasKey && (maybeApplied || resentByBase)
 }
 
 // wasNotApplied reports whether the server cannot have applied this attempt.
