@@ -67,7 +67,7 @@ func TestPicture(t *testing.T) {
 	}{
 		{"doubling (avast)", contenders[2], orange},
 		{"times 1.5 (cenkalti)", contenders[1], orange},
-		{"fitted to the deadline (Retrier)", contenders[0], blue},
+		{"fitted (Retrier)", contenders[0], blue},
 	} {
 		dots, err := plotter.NewScatter(typicalCalls(t, row.c, deadline, y))
 		if err != nil {
