@@ -38,8 +38,8 @@ import (
 	"time"
 )
 
-// retrierDelays is the wait after each failed call, in units of retrierUnit. The
-// waits grow slowly, so Do soon notices that a service works again. The numbers
+// retrierDelays is the wait after each failed call, in units of retrierUnit. It is
+// a table and not a formula, so that you can read it and change one wait. The numbers
 // are from SQLite's busy handler, and using them in a retry is Bill Mill's idea.
 // The shape of Retrier follows ynori7/trytryagain.
 var retrierDelays = []int{1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 100}
@@ -75,9 +75,9 @@ type Retrier struct {
 	// when ctx's deadline is near. For a minimum, return [RetryAfter] from f.
 	Delays []time.Duration
 
-	// MaxAttempts is the total number of calls. 0 means one more than the
-	// number of delays. With more, the last delay repeats. A negative number
-	// is an error.
+	// MaxAttempts is the total number of calls, including any that Gate skips.
+	// 0 means one more than the number of delays. With more, the last delay
+	// repeats. A negative number is an error.
 	//
 	// math.MaxInt means "until ctx ends". Set it if your deadline is longer
 	// than 30 s, or the default 13 calls can end long before the deadline.

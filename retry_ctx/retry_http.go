@@ -51,7 +51,8 @@ import (
 
 // retryHTTPReadTime is the time that a short body is given to arrive. It has two
 // jobs. It is kept free before a deadline, so that the caller can read the last
-// response. It is also the shortest time for reading an error body before a retry.
+// response. And before a retry, discard allows at least this long for an error
+// body, even if the wait is shorter.
 const retryHTTPReadTime = 20 * time.Millisecond
 
 // An error body is read before a retry, but only within these limits. See discard.
@@ -74,14 +75,15 @@ const retryHTTPDrainBytes, retryHTTPDrainTime = 64 << 10, 250 * time.Millisecond
 //
 //	req.Header["Idempotency-Key"] = nil
 //
-// A PUT is retried. That is not safe if the PUT appends, or if it has a condition
-// in a vendor's own header. This line makes sure that its body is sent once:
+// A PUT is retried, unless it has a condition such as If-Match. A retry is also
+// unsafe if the PUT appends, or has a condition in a vendor's own header. For
+// those, this line makes sure that the body is sent once:
 //
 //	req.GetBody = nil
 //
 // RetryTransport adds no unsafe retry, but net/http has retries of its own. When a
-// reused connection fails, net/http may send the request again. It does that for
-// any request with a key header, even an empty one.
+// reused connection fails, net/http may send the request again. To net/http, any
+// key header means "safe", even an empty one.
 type RetryTransport struct {
 	// Retrier gives the waits and the gate. Its OnError gets a *[RetryTransportError].
 	//
@@ -170,7 +172,7 @@ func (t RetryTransport) CloseIdleConnections() {
 	(&http.Client{Transport: t.Base}).CloseIdleConnections()
 }
 
-// A RetryTransportError is a failure that OnError gets, or that RoundTrip returns.
+// A RetryTransportError is a failure that OnError gets, or that is returned to the caller.
 type RetryTransportError struct {
 	Request  *http.Request  // the caller's
 	Response *http.Response // nil if there was none. Do not read or close its body.

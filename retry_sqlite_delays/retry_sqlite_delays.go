@@ -289,9 +289,9 @@ func retryBusyEnded(ctx context.Context, last, before error) error {
 //
 // Use Postgres, with pgx or lib/pq:
 //
-//	Postgres ends a failed COMMIT itself, so this removes the last ROLLBACK. It takes
-//	1 s to find each deadlock, so make the edit for 30 s too. If you set lock_timeout,
-//	add its code, 55P03.
+//	Postgres ends a failed COMMIT itself, so this removes the last ROLLBACK. Postgres
+//	takes 1 s to find each deadlock, so make the edit for 30 s too. If you set
+//	lock_timeout, add its code, 55P03.
 //
 //	- "strings"
 //
