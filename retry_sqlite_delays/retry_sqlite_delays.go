@@ -1,7 +1,7 @@
 // Retry for a lock: wait as SQLite does, and run a busy transaction again.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_sqlite_delays, revision 4
+// retry-toolbox/retry_sqlite_delays, revision 5
 //
 // The waits are milliseconds: 328 ms for the table, then 100 ms at a time until
 // the timeout. RetryBusy waits for any kind of lock. RetryTx retries for 5 s.
@@ -102,8 +102,8 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 
 // RetryTx runs fn in a transaction and commits it. If BEGIN, fn or COMMIT is
 // busy, it rolls back and runs the whole transaction again, with [RetryBusy].
-// It keeps one connection until it returns, and never leaves a transaction open,
-// even after a panic.
+// It never leaves a transaction open, even after a panic. Before each wait it returns
+// its connection to the pool, unless the pool is limited to one connection.
 //
 // SQLite's own busy_timeout is not enough. Suppose that a deferred transaction
 // reads, another one writes, and then the first one wants to write. What it read
@@ -113,6 +113,8 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 // writer connection in each process. That is often enough. It is also fairer:
 // under full load, any retry loop lets some writer wait for a long time. RetryTx
 // is not faster. It adds recovery from the case above, and waits that you can cancel.
+//
+// With one writer connection, give reads their own sql.DB, or they wait behind the writers.
 //
 // Set busy_timeout to about 100 ms, because the driver can wait that long in every
 // call. With the default DSN, RetryTx gives up after 10 s on mattn and after 120 s
@@ -134,9 +136,8 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 //   - check rows.Err(), or a busy error looks like the end of the rows;
 //   - leave Commit and Rollback to RetryTx.
 func RetryTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.Tx) error) error {
-	// All attempts use one connection. If each attempt queued for the pool again,
-	// other writers would use up the timeout. The ROLLBACK after a failed COMMIT
-	// needs the connection too, and db.BeginTx would return it to the pool too soon.
+	// The ROLLBACK after a failed COMMIT needs the connection, and db.BeginTx
+	// would return it to the pool too soon.
 	var conn *sql.Conn
 	release := func() {
 		if conn != nil {
@@ -147,6 +148,12 @@ func RetryTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.
 	defer release()
 
 	return RetryBusy(ctx, retryTxTimeout, IsSQLiteBusy, func(ctx context.Context) error {
+		// Readers need the pool's connections while writers wait. But a pool of one is a
+		// queue of writers: if each attempt queued again, the others would use up the timeout.
+		if db.Stats().MaxOpenConnections != 1 {
+			defer release()
+		}
+
 		// A server may have closed every connection in the pool, and a new one can be dead too.
 		maxReplaced := db.Stats().OpenConnections + 1
 		for replaced := 0; ; replaced++ {

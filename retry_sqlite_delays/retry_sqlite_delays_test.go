@@ -303,13 +303,14 @@ func TestRetryTxReplacesAConnectionThatDiesBetweenAttempts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fake := &retryTxFakeDB{fail: map[string]error{"fn": errRetryBusyLocked, "ROLLBACK": driver.ErrBadConn}}
 		db := fake.open(t, "open BEGIN fn ROLLBACK open BEGIN fn COMMIT")
+		db.SetMaxOpenConns(1)
 		if err := RetryTx(t.Context(), db, nil, func(*sql.Tx) error { return fake.step("fn") }); err != nil {
 			t.Fatal(err)
 		}
 	})
 }
 
-func TestRetryTxDoesNotCountTheWaitForAConnection(t *testing.T) {
+func TestRetryTxDoesNotCountTheWaitForAPoolOfOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		db := sql.OpenDB(new(retryTxFakeDB))
 		defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
@@ -335,6 +336,22 @@ func TestRetryTxDoesNotCountTheWaitForAConnection(t *testing.T) {
 			t.Fatalf("%d writers failed, want only the first, as with SQLite's own busy_timeout", failed)
 		}
 	})
+}
+
+func TestRetryTxLeavesALargerPoolToReadersWhileItWaits(t *testing.T) {
+	for _, limit := range []int{0, 2} { // 0 means no limit
+		synctest.Test(t, func(t *testing.T) {
+			db := sql.OpenDB(new(retryTxFakeDB))
+			defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
+			db.SetMaxOpenConns(limit)
+			busy := func(*sql.Tx) error { return errRetryBusyLocked }
+			go RetryTx(t.Context(), db, nil, busy) //nolint:errcheck // It always fails.
+			synctest.Wait()
+			if inUse := db.Stats().InUse; inUse != 0 {
+				t.Fatalf("with a limit of %d, a waiting writer holds %d connections", limit, inUse)
+			}
+		})
+	}
 }
 
 func TestRetryTxGivesUpAtItsTimeout(t *testing.T) {
