@@ -1,9 +1,9 @@
 // An HTTP download that returns the whole body, or an error and nothing.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/download, revision 4
-// It needs retry-toolbox/retry_ctx, revision 4 or later, in the same package.
-// It needs retry-toolbox/retry_ctx/retry_http.go, revision 3 or later, in the same package.
+// retry-toolbox/download, revision 5
+// It needs retry-toolbox/retry_ctx, revision 5 and no other, in the same package.
+// It needs retry-toolbox/retry_ctx/retry_http.go, revision 4 and no other, in the same package.
 //
 //	body, err := Download(ctx, Retrier{}, http.DefaultClient, url, 10<<20)
 //
@@ -49,7 +49,8 @@ var errDownloadStalled = &net.OpError{
 // It retries the same failures as [RetryTransport], also in the middle of the
 // body. It also retries a 202, which means "not ready", and a host that does not
 // resolve, which is what a computer sees while it is offline. An attempt fails
-// when nothing arrives for downloadStall, so raise that for a slow server.
+// when nothing arrives for downloadStall, so raise that for a slow server. For a
+// gzip or chunked body, it can fail when less than 32 KiB arrives in that time.
 //
 // If it fails on a status, [errors.As] finds a *[RetryTransportError]:
 //
@@ -62,7 +63,7 @@ var errDownloadStalled = &net.OpError{
 // leave them at 0 for a large file.
 //
 // Where small downloads keep arriving, as in a server's handlers, give r a Gate.
-// Use none for large files, because a retry holds its slot for the whole body.
+// Use none for large files, because an attempt counts as running for the whole body.
 //
 // After a timeout, Download closes client's idle connections. A dead HTTP/2
 // connection that other requests still use is not idle. For a client that is
@@ -70,6 +71,8 @@ var errDownloadStalled = &net.OpError{
 //
 // If a server gives neither a length nor chunks, HTTP cannot tell a lost
 // connection from the end of the body (RFC 9112, 6.3). Use a checksum there.
+// Do the same if client's transport ends a request by a plain cancel: Download cannot
+// see that, and the server may then end the body early with no error.
 //
 // The text of its errors, also those given to r.OnError, shows no more of a URL
 // than its host, so it is safe to log. To say which file failed, add its name.
@@ -80,15 +83,14 @@ func Download(ctx context.Context, r Retrier, client *http.Client, url string, m
 		return nil, NoRetry(&downloadError{err})
 	}
 	var body bytes.Buffer // one for all attempts, so a large body is allocated once
-	timedOut := false
+	var last error
 	err = r.Do(ctx, func(ctx context.Context) error {
-		if timedOut {
+		if isRetryHTTPTimeout(last) {
 			// The network may have changed, and HTTP/2 would use its dead connection again.
 			client.CloseIdleConnections()
 		}
-		err := downloadOnce(client, req.Clone(ctx), &body, maxBytes)
-		timedOut = isRetryHTTPTimeout(err)
-		return err
+		last = downloadOnce(client, req.Clone(ctx), &body, maxBytes)
+		return last
 	})
 	if err != nil {
 		return nil, err
@@ -104,11 +106,11 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 	watchdog := time.AfterFunc(downloadStall, a.cancel)
 	defer watchdog.Stop()
 
-	resp, err := client.Do(req.WithContext(ctx)) //nolint:gosec,bodyclose // The caller chooses which URLs to allow. discard closes the body.
+	resp, err := client.Do(req.WithContext(ctx)) //nolint:gosec,bodyclose // The caller chooses which URLs to allow. drain closes the body.
 	interrupted := a.unanswered.Load()
 	if err == nil {
-		a.resp = resp // for discard, which reads a short error body so that the connection is kept
-		defer a.discard(retryHTTPDrainTime)
+		a.resp = resp // for drain, which reads a short error body so that the connection is kept
+		defer a.drain(retryHTTPDrainTime)
 		switch status := resp.StatusCode; {
 		case status == http.StatusAccepted, isRetryHTTPStatus(resp):
 			return &RetryTransportError{req, resp, retryHTTPStatusError(resp)}
@@ -136,7 +138,10 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 // ends only a child of the attempt's context, so that context does not show it.
 func downloadTimeout(client *http.Client, resp *http.Response, start time.Time) error {
 	byClient := client.Timeout > 0 && time.Since(start) >= client.Timeout
-	byTransport := resp.Request != nil && errors.Is(resp.Request.Context().Err(), context.DeadlineExceeded)
+
+	// A transport's deadline can have a cause of its own, and its cancel can have a timeout as the cause.
+	ctx := cmp.Or(resp.Request, new(http.Request)).Context()
+	byTransport := isRetryHTTPTimeout(ctx.Err()) || isRetryHTTPTimeout(context.Cause(ctx))
 	if byClient || byTransport {
 		return fmt.Errorf("the body ended after the client's timeout: %w", context.DeadlineExceeded)
 	}

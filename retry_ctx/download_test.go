@@ -76,6 +76,7 @@ type downloadRun struct {
 	attemptTimeout time.Duration
 	clientTimeout  time.Duration
 	cancelAfter    time.Duration
+	transportLimit func(context.Context) (context.Context, context.CancelFunc) // the transport's own timeout
 
 	body     []byte
 	err      error
@@ -97,6 +98,11 @@ func (run *downloadRun) RoundTrip(req *http.Request) (*http.Response, error) {
 	if answer.err != nil {
 		return nil, answer.err
 	}
+	if run.transportLimit != nil {
+		ctx, cancel := run.transportLimit(req.Context())
+		context.AfterFunc(ctx, cancel)
+		req = req.WithContext(ctx)
+	}
 	// If Download does not close the body, this goroutine stays, and synctest fails the test.
 	body, w := io.Pipe()
 	go func() {
@@ -110,6 +116,7 @@ func (run *downloadRun) RoundTrip(req *http.Request) (*http.Response, error) {
 		Header:        answer.header,
 		ContentLength: cmp.Or(answer.length, -1),
 		Body:          body,
+		Request:       req,
 	}, nil
 }
 
@@ -238,10 +245,20 @@ func TestDownloadLetsASlowBodyFinish(t *testing.T) {
 }
 
 func TestDownloadDoesNotTrustABodyThatEndsAfterATimeout(t *testing.T) {
+	byDeadline := func(ctx context.Context) (context.Context, context.CancelFunc) {
+		return context.WithTimeoutCause(ctx, time.Second, errors.New("too slow"))
+	}
+	byCause := func(ctx context.Context) (context.Context, context.CancelFunc) {
+		ctx, cancel := context.WithCancelCause(ctx)
+		timer := time.AfterFunc(time.Second, func() { cancel(context.DeadlineExceeded) })
+		return ctx, func() { timer.Stop() }
+	}
 	for name, input := range map[string]downloadRun{
-		"the stall":      {},
-		"AttemptTimeout": {attemptTimeout: time.Second},
-		"client.Timeout": {clientTimeout: time.Second},
+		"a transport's deadline": {transportLimit: byDeadline},
+		"a transport's cause":    {transportLimit: byCause},
+		"the stall":              {},
+		"AttemptTimeout":         {attemptTimeout: time.Second},
+		"client.Timeout":         {clientTimeout: time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			input.answers = []downloadAnswer{{pause: time.Hour, endsCleanly: true}, {}}

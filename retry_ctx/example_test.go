@@ -177,7 +177,7 @@ func TestLogRetriesCountsSkippedAttemptsApart(t *testing.T) {
 		r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{time.Millisecond}, MaxAttempts: 4}
 		r.OnError = logRetries(slog.New(slog.DiscardHandler), attempts)
 		client := &http.Client{Transport: RetryTransport{Retrier: r, Base: &scriptedBank{503, 503}}}
-		_, err := client.Get("http://bank/") //nolint:bodyclose // There is no response.
+		_, err := client.Get("http://bank/") //nolint:bodyclose // It has no body.
 		if want := `{"bank 503": 2, "bank skipped": 2}`; attempts.String() != want {
 			t.Fatalf("got %v and the counts %s, want %s", err, attempts, want)
 		}
@@ -246,7 +246,7 @@ func (d *databaseThatStartsLate) Close() error          { return nil }
 
 // stayConnected dials and serves until ctx ends, or dial or serve returns NoRetry.
 // r.AttemptTimeout limits each dial, and is 10 s if it is not set. Give r no Gate:
-// a retry would hold its slot for as long as serve runs.
+// an attempt would count as running for as long as serve runs.
 //
 // With one long Do, every drop after the first few would get the longest wait.
 // Starting the table again after every connect is worse: a server that accepts

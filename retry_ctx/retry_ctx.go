@@ -1,7 +1,7 @@
 // Retry for a service: deadlines, jitter, Retry-After, and errors that say why it stopped.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_ctx, revision 4
+// retry-toolbox/retry_ctx, revision 5
 //
 // The waits are tenths of a second, plus a random part (jitter): 13 calls, with
 // 33 to 66 s of waiting in all.
@@ -34,6 +34,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -52,20 +53,12 @@ const retrierUnit = 100 * time.Millisecond
 // from a server, and a caller with no deadline should not be blocked for a day.
 const maxRetryAfter = 5 * time.Minute
 
-// retryGateSlots is the default for [RetryGate.Slots]. retryGatePause, divided
-// by the slots, is how long a gate stays closed after a retry fails.
-const retryGateSlots, retryGatePause = 3, 300 * time.Millisecond
-
 // ErrNotRetryable is in every error made by [NoRetry].
 var ErrNotRetryable error = noRetryError{}
 
 // ErrRetriesExhausted is in the error that [Retrier.Do] returns when it has no
 // attempts left, or was asked to wait longer than it can.
 var ErrRetriesExhausted = errors.New("retries exhausted")
-
-// ErrRetrySkipped is in the error of an attempt that a [RetryGate] did not let
-// run. That error also matches the last real failure.
-var ErrRetrySkipped = errors.New("retry skipped")
 
 // A Retrier says how to retry. Its zero value is ready to use. Do changes
 // nothing in it but its Gate, so many goroutines can share one Retrier.
@@ -81,7 +74,6 @@ type Retrier struct {
 	//
 	// math.MaxInt means "until ctx ends". Set it if your deadline is longer
 	// than 30 s, or the default 13 calls can end long before the deadline.
-	// It also removes the limit on a [RetryAfter], which is maxRetryAfter.
 	MaxAttempts int
 
 	// AttemptTimeout, if positive, is a deadline on the context of each call.
@@ -119,10 +111,10 @@ func (r Retrier) Do(ctx context.Context, f func(context.Context) error) error {
 	for attempt := 1; ; attempt++ {
 		// Check before every call. The select below is not enough: when the
 		// timer and ctx are both ready, select picks one at random.
-		if stop := r.check(ctx, previous); stop != nil {
+		if stop := r.checkStart(ctx, previous); stop != nil {
 			return stop
 		}
-		err := r.Gate.pass(previous, func() error { return r.call(ctx, f) })
+		err := r.Gate.pass(ctx, previous, func() error { return r.call(ctx, f) })
 		if err == nil {
 			// This is a success even if ctx has just ended. The work is done,
 			// and a caller that got an error would do it again.
@@ -145,8 +137,8 @@ func (r Retrier) Do(ctx context.Context, f func(context.Context) error) error {
 	}
 }
 
-// check returns the reason why no call may start, or nil. previous is the last failure, or nil.
-func (r Retrier) check(ctx context.Context, previous error) error {
+// checkStart returns the reason why no call may start, or nil. previous is the last failure, or nil.
+func (r Retrier) checkStart(ctx context.Context, previous error) error {
 	switch {
 	case r.MaxAttempts < 0:
 		return fmt.Errorf("invalid Retrier: MaxAttempts is %d, and must be 0 or more", r.MaxAttempts)
@@ -241,86 +233,8 @@ func (r Retrier) delays() []time.Duration {
 	return delays
 }
 
-// A RetryGate prevents a retry storm. During an outage, callers that wait to retry
-// pile up. When the server comes back, their retries and the new calls are more
-// than it can handle. So calls time out and are retried too, and the server stays
-// overloaded long after the outage. Longer waits and jitter do not end this,
-// because each call is still sent many times.
-//
-// A gate lets only a few retries run at once, and closes for a moment after one
-// fails. It never limits a first attempt. A retry that may not start is skipped:
-// it uses up an attempt, and its caller goes on to the next wait. If the caller
-// gave up, it would miss the recovery. If it waited in a queue, its turn would
-// come just before its deadline, and the server's work would be wasted.
-//
-// Use a gate where calls keep arriving while others wait, as in a server's
-// handlers. Leave it out for a fixed number of workers, which cannot pile up, and
-// for an f that runs for a long time, because a retry holds its slot until f
-// returns. If first attempts alone overload the server, limit those too, inside f.
-//
-// Calls that always fail keep a gate closed for the others. So give each service
-// its own gate, and return [NoRetry] for a permanent error, which does not close it.
-//
-// The zero value is ready to use. Do not copy or change a gate after its first use.
-type RetryGate struct {
-	// Slots is how many retries may run at once. 0 means retryGateSlots. A negative
-	// number is an error. After a retry fails, the gate is closed for retryGatePause
-	// divided by Slots. If a wait is shorter than that, even a lone caller is skipped.
-	//
-	// The slots of all your processes add up. Keep the sum to a few times the
-	// number of requests that the server runs at once. Raise Slots for a large
-	// server or for slow calls, or retries are skipped that would have succeeded.
-	Slots int
-
-	running  atomic.Int64 // the number of retries that run now
-	failedAt atomic.Int64 // when a retry last failed, in Unix nanoseconds
-}
-
-// pass returns the result of try, unless g skips it. previous is the failure
-// before this attempt, or nil for a first attempt. A nil g skips nothing.
-func (g *RetryGate) pass(previous error, try func() error) error {
-	if g == nil {
-		return try()
-	}
-	isRetry := previous != nil
-	if isRetry {
-		slots := cmp.Or(g.Slots, retryGateSlots)
-		running := g.running.Add(1)
-		defer g.running.Add(-1)
-
-		// Slots alone would not limit retries that fail quickly, so there is a pause too.
-		// With Abs, a time far in the future does not count: see the clock below.
-		sinceFailure := time.Since(time.Unix(0, g.failedAt.Load())).Abs()
-		if running > int64(slots) || sinceFailure < retryGatePause/time.Duration(slots) {
-			return retryGateSkipped(previous)
-		}
-	}
-
-	err := try()
-	switch {
-	case err == nil, errors.Is(err, ErrNotRetryable): // no retry follows these
-	case isRetry:
-		g.failedAt.Store(time.Now().UnixNano())
-	case g.failedAt.Load() > time.Now().UnixNano():
-		// The clock went back, as it does for each test under testing/synctest.
-		// Forget the old failure, or it would close the gate a second time.
-		g.failedAt.Store(0)
-	}
-	return err
-}
-
-// retryGateSkipped returns the error for a skipped attempt.
-func retryGateSkipped(previous error) error {
-	if errors.Is(previous, ErrRetrySkipped) {
-		return previous // so that the text does not grow with each skip
-	}
-	// If previous asked for a wait, that wait is over, so replace it. With 0 here,
-	// a caller whose Delays are 0 would keep a CPU busy until the gate opens.
-	return RetryAfter(fmt.Errorf("%w: %w", ErrRetrySkipped, previous), time.Millisecond)
-}
-
 // NoRetry marks err as permanent, such as a 404. It stops Do at once, even when
-// it is wrapped in other errors, and it stops any outer Do too.
+// it is wrapped, or is only one of several joined errors. It stops any outer Do too.
 // NoRetry(nil) is nil, so "return NoRetry(call())" works.
 //
 // The mark stays in the error that Do returns, so a library that returns that
@@ -364,7 +278,8 @@ func (noRetryError) Is(target error) bool {
 // MaxAttempts is math.MaxInt. RetryAfter(nil, wait) is a failure too.
 //
 // Do obeys any error with the method "RetryAfter() time.Duration", such as your
-// own type or one from another copy of this file. The outermost one counts.
+// own type or one from another copy of this file. The outermost one counts. Among
+// joined errors, the first one counts, even if a later one asks for a longer wait.
 func RetryAfter(err error, wait time.Duration) error {
 	if err == nil {
 		err = errors.New("retry requested")
@@ -400,6 +315,152 @@ func (e *retrierEndedError) Error() string {
 	}
 	return strings.ReplaceAll(strings.TrimSpace(text), "\n", "; ")
 }
+
+// A RetryGate prevents a retry storm. During an outage, callers that wait to retry
+// pile up. When the server comes back, their retries and the new calls are more
+// than it can handle. So calls time out and are retried too, and the server stays
+// overloaded long after the outage. Longer waits and jitter do not end this,
+// because each call is still sent many times.
+//
+// A gate learns how many calls usually run at once. It lets retries start until
+// twice that many are running, because calls pile up when a server falls behind.
+// While retries keep failing, it lets only one run at a time, with a pause after
+// each failure. It never limits a first attempt.
+//
+// A retry that may not start is skipped: it uses up an attempt, and its caller goes
+// on to the next wait. If the caller gave up, it would miss the recovery. If it
+// waited in a queue, its turn would come just before its deadline, and the server's
+// work would be wasted.
+//
+// Use a gate when calls keep arriving while others wait, as in a server's handlers.
+// Leave it out of a batch or a command with a fixed number of workers. They cannot
+// pile up, and a gate only slows them or fails them.
+//
+// A gate remembers, so make one for each service, and a new one for each test. Calls
+// that always fail close it for the others, unless they return [NoRetry].
+//
+// An attempt counts as running until f returns, so give f a deadline. Use no gate for
+// an f that lasts long, such as a long poll or a connection. It would teach the gate
+// that many more calls are usual than the server can work on.
+//
+// A gate limits only retries, and only in its own process. A server that is near its
+// limit and has very many callers must refuse work itself. If it does not, retries
+// can fail more calls than they save, even with a gate.
+//
+// The zero value is ready to use. Do not copy or change a gate after its first use.
+type RetryGate struct {
+	// Slots is the most retries that may run at once. 0 means that the gate sizes
+	// itself. Set it only if the gate cannot learn the size: for slow calls that come
+	// rarely, or in bursts. A negative number is an error.
+	Slots int
+
+	firsts  atomic.Int64 // the first attempts that are running
+	retries atomic.Int64 // the retries that are running
+
+	mu       sync.Mutex // it guards the fields below, which record sets
+	usual    float64    // the mean of firsts over time
+	seen     float64    // how much time usual covers, in units of one call's duration
+	failures int        // it rises when a retry fails, and falls when one succeeds
+	failedAt time.Time  // when a retry last failed, unless an attempt has succeeded since
+}
+
+// ErrRetrySkipped is in the error of an attempt that a [RetryGate] did not let
+// run. That error also matches the last real failure.
+var ErrRetrySkipped = errors.New("retry skipped")
+
+// retryGatePause is how long a gate stays closed after a retry fails. It is no longer
+// than the table's first wait, so that a caller that is alone is not skipped.
+const retryGatePause = 100 * time.Millisecond
+
+// pass returns the result of try, unless g skips it. previous is the failure
+// before this attempt, or nil for a first attempt. A nil g skips nothing.
+func (g *RetryGate) pass(ctx context.Context, previous error, try func() error) error {
+	if g == nil {
+		return try()
+	}
+	isRetry := previous != nil
+	if isRetry {
+		others := g.retries.Add(1) - 1
+		defer g.retries.Add(-1)
+		if !g.allowsRetry(g.firsts.Load(), others) {
+			return retryGateSkipped(previous)
+		}
+	} else {
+		g.firsts.Add(1)
+		defer g.firsts.Add(-1)
+	}
+	err := try()
+	g.record(ctx, isRetry, err)
+	return err
+}
+
+// allowsRetry reports whether a retry may start beside the attempts that are running.
+func (g *RetryGate) allowsRetry(firsts, retries int64) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+
+	// When a server falls behind, its answers come later, and so more attempts are running.
+	serverKeepsUp := float64(firsts+retries) <= 2*g.usual
+
+	// Traffic can grow faster than usual does. So while retries succeed, a few more may run.
+	fitsNewTraffic := g.failures == 0 && retries <= firsts/8
+
+	hasRoom := serverKeepsUp || fitsNewTraffic
+	if g.Slots > 0 {
+		hasRoom = retries < int64(g.Slots)
+	}
+
+	// Retries that keep failing only add load. This also corrects a usual that is too high.
+	retriesHelp := g.failures < 10
+
+	// Retries that fail quickly do not pile up, so only a pause limits them.
+	// With Abs, a time far in the future does not count: see the clock in record.
+	isPaused := time.Since(g.failedAt).Abs() < retryGatePause
+
+	// One retry needs no room, because it must find out when retries help again.
+	return !isPaused && (retries == 0 || (hasRoom && retriesHelp))
+}
+
+// record learns from an attempt that has returned err, and still counts as running.
+func (g *RetryGate) record(ctx context.Context, isRetry bool, err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case err == nil && isRetry:
+		// A success counts twice, so failures grows only if more than two retries in three fail.
+		g.failedAt, g.failures = time.Time{}, max(g.failures-2, 0)
+	case err == nil:
+		// While n calls run at once, about n of them end in one call's duration. So this
+		// one stands for 1/n of that time, and the mean needs no clock. If all had the
+		// same weight, the many calls of a short pile-up would make it look usual.
+		n := float64(g.firsts.Load())
+		g.seen = min(g.seen+1/n, 1000) // the limit makes it forget old traffic, slowly
+		g.usual += (n - 1 - g.usual) / n / g.seen
+		g.failedAt = time.Time{}
+	case errors.Is(err, ErrNotRetryable), errors.Is(ctx.Err(), context.Canceled):
+		// The server has not failed.
+	case isRetry:
+		// The limit lets a few successes open the gate again, however long the outage was.
+		g.failedAt, g.failures = time.Now(), min(g.failures+1, 20)
+	case g.failedAt.After(time.Now()):
+		// The clock went back, as it does for each test under testing/synctest.
+		// Forget the old failure, or it would close the gate a second time.
+		g.failedAt = time.Time{}
+	}
+}
+
+// retryGateSkipped returns the error for a skipped attempt.
+func retryGateSkipped(previous error) error {
+	if _, ok := previous.(*retrySkippedError); ok { //nolint:errorlint // A wrapped one is an inner loop's.
+		return previous // so that the text does not grow with each skip
+	}
+	// If previous asked for a wait, that wait is over, so replace it. With 0 here,
+	// a caller whose Delays are 0 would keep a CPU busy until the gate opens.
+	return &retrySkippedError{retryAfterError{fmt.Errorf("%w: %w", ErrRetrySkipped, previous), time.Millisecond}}
+}
+
+// A retrySkippedError has a type of its own, so that a gate can tell its skip from an error of f.
+type retrySkippedError struct{ retryAfterError }
 
 // Tailor it: replace the lines marked - with the lines marked +.
 //

@@ -28,7 +28,9 @@ var wantRetrierWaits = []time.Duration{1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 
 const wantRetrierUnit = 100 * time.Millisecond
 const wantMaxRetryAfter = 5 * time.Minute
 const wantRetrierJitter = true
-const wantRetryGateSlots, wantRetryGatePause = 3, 300 * time.Millisecond
+const wantRetryGatePause = 100 * time.Millisecond
+const wantRetryGateTimesUsual, wantRetryGateFirstsPerRetry, wantRetryGateMemory = 2, 8, 1000
+const wantRetryGateFailuresToClose, wantRetryGateMostFailures = 10, 20
 
 var errRetrier503, errRetrierCause = errors.New("503"), errors.New("shutting down")
 
@@ -256,6 +258,19 @@ func TestNoRetryStopsAtOnceAndStopsAnOuterRetrier(t *testing.T) {
 	}
 }
 
+func TestOneNoRetryAmongJoinedErrorsStops(t *testing.T) {
+	err := errors.Join(errRetrier503, NoRetry(errRetrierCause))
+	runRetrier(t, retrierRun{errs: []error{err}}).wantStop(t, 1, err.Error(), ErrNotRetryable)
+}
+
+func TestTheFirstRetryAfterAmongJoinedErrorsCounts(t *testing.T) {
+	err := errors.Join(errRetrier503, RetryAfter(nil, time.Minute), RetryAfter(nil, 2*time.Minute))
+	run := runRetrier(t, retrierRun{errs: []error{err, nil}})
+	if wait := run.waits[0]; wait < time.Minute || wait >= 2*time.Minute {
+		t.Fatalf("waited %v, want a minute and its jitter", wait)
+	}
+}
+
 func TestNoRetryMatchesAnotherCopysErrNotRetryable(t *testing.T) {
 	type otherCopy struct{ noRetryError }
 	if !errors.Is(NoRetry(errRetrier503), otherCopy{}) || !errors.Is(otherCopy{}, ErrNotRetryable) {
@@ -346,7 +361,7 @@ func TestRetrierReportsACancelItsCauseAndTheFailureBeforeIt(t *testing.T) {
 }
 
 // holdRetryGate starts callers whose retry hangs until ctx ends, and returns how
-// many of them got a slot. It needs synctest's clock.
+// many of those retries the gate let start. It needs synctest's clock, as do the helpers below.
 func holdRetryGate(ctx context.Context, gate *RetryGate, callers int) int {
 	holding := make(chan bool, callers)
 	r := Retrier{Gate: gate, Delays: []time.Duration{time.Nanosecond}}
@@ -365,42 +380,159 @@ func holdRetryGate(ctx context.Context, gate *RetryGate, callers int) int {
 	return len(holding)
 }
 
+// wantRetryGateRoom checks how many retries can run at once, and then cancels them.
+func wantRetryGateRoom(t *testing.T, gate *RetryGate, least, most int) {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	got := holdRetryGate(ctx, gate, most+10)
+	cancel()
+	synctest.Wait()
+	if got < least || got > most {
+		t.Fatalf("%d retries ran at once, want %d to %d", got, least, most)
+	}
+}
+
+// teachRetryGate keeps a number of calls running, for some rounds. Each call succeeds.
+func teachRetryGate(gate *RetryGate, atOnce, rounds int) {
+	work := func(context.Context) error { time.Sleep(time.Second); return nil }
+	var callers sync.WaitGroup
+	for range atOnce {
+		time.Sleep(time.Millisecond) // so that no two calls end at the same instant
+		callers.Go(func() {
+			for range rounds {
+				_ = Retrier{Gate: gate}.Do(context.Background(), work)
+			}
+		})
+	}
+	callers.Wait()
+}
+
+// hangRetryGateFirsts starts first attempts that run until the test ends.
+func hangRetryGateFirsts(t *testing.T, gate *RetryGate, count int) {
+	hang := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
+	for range count {
+		go Retrier{Gate: gate}.Do(t.Context(), hang) //nolint:errcheck // It always fails.
+	}
+	synctest.Wait()
+}
+
+// endRetryGateRetries makes some retries, one after another, that each return err.
+func endRetryGateRetries(t *testing.T, gate *RetryGate, count int, err error) {
+	r := Retrier{Gate: gate, Delays: []time.Duration{time.Nanosecond}}
+	for range count {
+		retrierRun{retrier: r, errs: []error{errRetrier503, err}}.do(t)
+		time.Sleep(wantRetryGatePause)
+	}
+}
+
 func TestRetryGateRunsOnlyItsSlotsAtOnceAndGetsThemBack(t *testing.T) {
-	for slots, want := range map[int]int{0: wantRetryGateSlots, 1: 1, 30: 30} {
+	for _, slots := range []int{1, 3, 100} {
 		synctest.Test(t, func(t *testing.T) {
 			gate := &RetryGate{Slots: slots}
-			for round := range 2 {
-				ctx, cancel := context.WithCancel(t.Context())
-				got := holdRetryGate(ctx, gate, 100)
-				cancel()
-				if got != want {
-					t.Fatalf("Slots is %d: %d retries ran at once in round %d, want %d", slots, got, round, want)
-				}
-				time.Sleep(wantRetryGatePause)
-			}
+			teachRetryGate(gate, 10, 10) // what it learns must not matter
+			wantRetryGateRoom(t, gate, slots, slots)
+			wantRetryGateRoom(t, gate, slots, slots)
+		})
+	}
+}
+
+func TestRetryGateSizesItselfByTheCallsThatUsuallyRun(t *testing.T) {
+	const usual = 20
+	const room = wantRetryGateTimesUsual * usual
+	for _, c := range []struct {
+		name        string
+		then        func(*testing.T, *RetryGate)
+		least, most int
+	}{
+		{name: "steady traffic", then: func(*testing.T, *RetryGate) {}, least: room, most: room},
+		{name: "first attempts take up room", least: room / 2, most: room / 2,
+			then: func(t *testing.T, gate *RetryGate) { hangRetryGateFirsts(t, gate, room/2) }},
+		{name: "a short pile-up hardly counts", least: room, most: room * 11 / 10,
+			then: func(_ *testing.T, gate *RetryGate) { teachRetryGate(gate, 20*usual, 1) }},
+		{name: "old traffic is forgotten", least: 1, most: room / 10,
+			then: func(_ *testing.T, gate *RetryGate) { teachRetryGate(gate, 1, 3*wantRetryGateMemory) }},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				gate := new(RetryGate)
+				teachRetryGate(gate, usual+1, wantRetryGateMemory) // each call sees usual others
+				c.then(t, gate)
+				wantRetryGateRoom(t, gate, c.least, c.most)
+			})
+		})
+	}
+}
+
+func TestRetryGateMakesRoomForNewTrafficUntilARetryFails(t *testing.T) {
+	const each = wantRetryGateFirstsPerRetry
+	for _, c := range []struct {
+		name                   string
+		firsts, failures, want int
+	}{
+		{name: "no traffic", want: 1},
+		{name: "a little traffic", firsts: each - 1, want: 1},
+		{name: "much traffic", firsts: 5 * each, want: 6},
+		{name: "much traffic, after a retry failed", firsts: 5 * each, failures: 1, want: 1},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				gate := new(RetryGate)
+				endRetryGateRetries(t, gate, c.failures, errRetrier503)
+				hangRetryGateFirsts(t, gate, c.firsts)
+				wantRetryGateRoom(t, gate, c.want, c.want)
+			})
+		})
+	}
+}
+
+func TestRetryGateRunsOneRetryAtATimeWhileRetriesKeepFailing(t *testing.T) {
+	const slots, toClose = 5, wantRetryGateFailuresToClose
+	const toOpen = (wantRetryGateMostFailures-toClose)/2 + 1 // a success cancels two failures
+	for _, c := range []struct {
+		name                          string
+		before, failures, after, want int // before and after are retries that succeed
+	}{
+		{name: "a few failures", failures: toClose - 1, want: slots},
+		{name: "many failures", failures: toClose, want: 1},
+		{name: "old successes are not saved up", before: 100, failures: toClose, want: 1},
+		{name: "too few successes after an outage", failures: 100, after: toOpen - 1, want: 1},
+		{name: "enough successes after an outage", failures: 100, after: toOpen, want: slots},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				gate := &RetryGate{Slots: slots}
+				endRetryGateRetries(t, gate, c.before, nil)
+				endRetryGateRetries(t, gate, c.failures, errRetrier503)
+				endRetryGateRetries(t, gate, c.after, nil)
+				wantRetryGateRoom(t, gate, c.want, c.want)
+			})
 		})
 	}
 }
 
 func TestRetryGateClosesForAMomentAfterARetryFails(t *testing.T) {
-	const pause = wantRetryGatePause / wantRetryGateSlots
+	const pause = wantRetryGatePause
+	retryFails := retrierRun{errs: []error{errRetrier503}}
 	for _, c := range []struct {
 		name      string
-		slots     int
-		before    []error // what another caller's two attempts returned
+		others    []retrierRun // what other callers did first, each with two attempts
 		after     time.Duration
 		wantCalls int
 	}{
-		{name: "in the pause", before: []error{errRetrier503}, after: pause - 1, wantCalls: 1},
-		{name: "after the pause", before: []error{errRetrier503}, after: pause, wantCalls: 2},
-		{name: "one slot", slots: 1, before: []error{errRetrier503}, after: wantRetryGatePause - 1, wantCalls: 1},
-		{name: "after a permanent error", before: []error{errRetrier503, NoRetry(errRetrier503)}, wantCalls: 2},
-		{name: "after a retry that worked", before: []error{errRetrier503, nil}, wantCalls: 2},
+		{name: "in the pause", others: []retrierRun{retryFails}, after: pause - 1, wantCalls: 1},
+		{name: "after the pause", others: []retrierRun{retryFails}, after: pause, wantCalls: 2},
+		{name: "a success ends the pause", others: []retrierRun{retryFails, {errs: []error{nil}}}, wantCalls: 2},
+		{name: "a permanent error", others: []retrierRun{{errs: []error{errRetrier503, NoRetry(errRetrier503)}}},
+			wantCalls: 2},
+		{name: "a caller's cancel", others: []retrierRun{{errs: []error{errRetrier503}, cancelIn: 2}}, wantCalls: 2},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				r := Retrier{Gate: &RetryGate{Slots: c.slots}, Delays: []time.Duration{0}}
-				retrierRun{retrier: r, errs: c.before}.do(t)
+				r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{0}}
+				for _, other := range c.others {
+					other.retrier = r
+					other.do(t)
+				}
 				time.Sleep(c.after)
 				if run := (retrierRun{retrier: r, errs: []error{errRetrier503, nil}}).do(t); run.calls != c.wantCalls {
 					t.Fatalf("got %v after %d calls, want %d", run.err, run.calls, c.wantCalls)
@@ -408,6 +540,31 @@ func TestRetryGateClosesForAMomentAfterARetryFails(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRetryGateTakesARetryThatReachesTheDeadlineAsAFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate := new(RetryGate)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		holdRetryGate(ctx, gate, 1)
+		time.Sleep(time.Second)
+		wantRetryGateRoom(t, gate, 0, 0)
+	})
+}
+
+func TestRetryGateOpensWhenASlowRetrySucceeds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, calls := Retrier{Gate: &RetryGate{Slots: 2}, Delays: []time.Duration{time.Nanosecond}}, 0
+		_ = r.Do(t.Context(), func(context.Context) error {
+			if calls++; calls == 1 {
+				return errRetrier503
+			}
+			retrierRun{retrier: r, errs: []error{errRetrier503}}.do(t) // meanwhile, another retry fails
+			return nil
+		})
+		wantRetryGateRoom(t, r.Gate, 2, 2)
+	})
 }
 
 func TestRetryGateSkipsARetryAndItsCallerGoesOn(t *testing.T) {
@@ -427,6 +584,19 @@ func TestRetryGateSkipsARetryAndItsCallerGoesOn(t *testing.T) {
 	})
 }
 
+func TestRetryGateTakesAnInnerLoopsSkipAsAnOrdinaryFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{time.Second}, MaxAttempts: 4}
+		holdRetryGate(t.Context(), r.Gate, 1)
+		inner := r.Do(t.Context(), func(context.Context) error { return errRetrier503 })
+		start := time.Now()
+		_ = r.Do(t.Context(), func(context.Context) error { return RetryAfter(inner, time.Minute) })
+		if took := time.Since(start); took < time.Minute || took >= 2*time.Minute {
+			t.Fatalf("took %v, want the minute that was asked for only once", took)
+		}
+	})
+}
+
 func TestRetryGateLetsASkippedCallerSucceedLater(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		gate := &RetryGate{Slots: 1}
@@ -442,7 +612,7 @@ func TestRetryGateLetsASkippedCallerSucceedLater(t *testing.T) {
 }
 
 func TestRetryGateNeverSkipsALoneCallerEvenIfTestsShareIt(t *testing.T) {
-	gate, delays := new(RetryGate), []time.Duration{wantRetryGatePause / wantRetryGateSlots}
+	gate, delays := new(RetryGate), []time.Duration{wantRetryGatePause}
 	for _, r := range append(slices.Repeat([]Retrier{{Gate: gate, Delays: delays}}, 10), Retrier{Gate: gate}) {
 		if run := runRetrier(t, retrierRun{retrier: r, errs: []error{errRetrier503}}); run.calls != len(run.planned) {
 			t.Fatalf("%d of %d attempts ran", run.calls, len(run.planned))

@@ -1,23 +1,24 @@
 // Retry for any *http.Client: it retries a request only when that is useful and safe.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_http, revision 3
-// It needs retry-toolbox/retry_ctx, revision 4 or later, in the same package.
+// retry-toolbox/retry_http, revision 4
+// It needs retry-toolbox/retry_ctx, revision 5 and no other, in the same package.
 //
 // The waits are those of Retrier: by default 13 attempts, with 33 to 66 s of waiting.
 //
 //	base := http.DefaultTransport.(*http.Transport).Clone()
 //	base.HTTP2 = &http.HTTP2Config{SendPingTimeout: 10 * time.Second} // Go 1.24 or later
 //	transport := RetryTransport{Base: base, Retrier: Retrier{Gate: new(RetryGate)}}
-//	client := &http.Client{Transport: transport, Timeout: 30 * time.Second}
+//	client := &http.Client{Transport: transport, Timeout: 2 * time.Minute}
 //
 // Nothing is logged. This copy is yours: see "Tailor it" at the end.
 //
 // Make one client for each service, and share it, so that its callers share the
-// gate. RetryGate says why, how to size it, and when to leave it out.
+// gate. RetryGate says why. Leave the gate out of a batch with a fixed number of workers.
 //
 // Set a deadline, with Client.Timeout or the request's context. Without one,
-// twelve answers of "Retry-After: 300" take more than an hour.
+// twelve answers of "Retry-After: 300" take more than an hour. Make it longer than
+// the API's rate-limit window: under 30 s, a limit for each minute fails most of a batch.
 //
 // Set SendPingTimeout too. A dead HTTP/2 connection gives no error until a ping
 // fails, so without pings every attempt would use that connection again.
@@ -32,6 +33,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -49,14 +51,17 @@ import (
 	"time"
 )
 
-// retryHTTPReadTime is the time that a short body is given to arrive. It has two
-// jobs. It is kept free before a deadline, so that the caller can read the last
-// response. And before a retry, discard allows at least this long for an error
-// body, even if the wait is shorter.
+// retryHTTPReadTime is kept free before a deadline, so that the caller can read the last response.
 const retryHTTPReadTime = 20 * time.Millisecond
 
-// An error body is read before a retry, but only within these limits. See discard.
+// An error body is read during the wait before a retry, but only within these limits. See drain.
 const retryHTTPDrainBytes, retryHTTPDrainTime = 64 << 10, 250 * time.Millisecond
+
+// retryHTTPMinDrainTime is the time that an error body gets, even if the wait is shorter.
+const retryHTTPMinDrainTime = 20 * time.Millisecond
+
+// retryHTTPKeepBytes is the longest error body that is kept, in case a gate skips the attempts after it.
+const retryHTTPKeepBytes = 4 << 10
 
 // A RetryTransport is an [http.RoundTripper] that behaves like Base, but fails
 // less often. Its zero value is ready to use, and goroutines can share it.
@@ -75,15 +80,17 @@ const retryHTTPDrainBytes, retryHTTPDrainTime = 64 << 10, 250 * time.Millisecond
 //
 //	req.Header["Idempotency-Key"] = nil
 //
-// A PUT is retried, unless it has a condition such as If-Match. A retry is also
-// unsafe if the PUT appends, or has a condition in a vendor's own header. For
-// those, this line makes sure that the body is sent once:
+// A PUT or a DELETE is retried, unless it has a condition such as If-Match. If an
+// API has its own header for a condition, add it to the list in retryHTTPWhyUnsafe.
+// A PUT that appends is not safe either. This line makes sure that its body is sent
+// once. It does nothing for an empty body, and it stops a 307 or 308 from being followed:
 //
 //	req.GetBody = nil
 //
 // RetryTransport adds no unsafe retry, but net/http has retries of its own. When a
-// reused connection fails, net/http may send the request again. To net/http, any
-// key header means "safe", even an empty one.
+// reused connection fails, net/http may send a request again that has any key header,
+// even an empty one. Before Go 1.27, it may send any request again after an HTTP/2
+// PROTOCOL_ERROR.
 type RetryTransport struct {
 	// Retrier gives the waits and the gate. Its OnError gets a *[RetryTransportError].
 	//
@@ -105,19 +112,21 @@ type RetryTransport struct {
 
 // RoundTrip sends req, and retries it if that is useful and safe: see verdict.
 //
-// When it gives up on a status, it returns that response, unread, and a nil error.
-// It gives up before a wait would reach the deadline. But if the deadline passes
-// during an attempt, or the gate skips the last one, there is no response. Then the
-// error names the failure before it.
+// When it gives up on a status, it returns that response, with its whole body, and
+// a nil error. It gives up before a wait would reach the deadline. In two cases there
+// is only an error, which names the status: the deadline passed during a later attempt,
+// or the gate skipped the later attempts and the body was too long or too slow to keep.
 //
-// An error that is not retried comes back as Base returned it. Any other error
-// is a *[RetryTransportError]. [errors.Is] finds the last failure in it, and the
-// reason for stopping, as in the error of [Retrier.Do].
+// A permanent error comes back as Base returned it. Any other error may be wrapped in
+// a *[RetryTransportError], so do not compare it with ==. In that wrapper, [errors.Is]
+// finds the last failure and the reason for stopping, as in the error of [Retrier.Do].
 func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	start := time.Now()
 	var previous error
-	maybeApplied := false // whether the server may have applied an earlier attempt
+	var lastSent *retryHTTPAttempt // the last attempt that the gate did not skip
+	maybeApplied := false          // whether the server may have applied an earlier attempt
 	for attempt := 1; ; attempt++ {
-		if stop := t.Retrier.check(retryHTTPContext(req), previous); stop != nil {
+		if stop := t.Retrier.checkStart(retryHTTPContext(req), previous); stop != nil {
 			if attempt == 1 && req.Body != nil {
 				_ = req.Body.Close() // a RoundTripper must always close it, and Base never got it
 			}
@@ -126,8 +135,9 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 		// Send, and judge the result. If the gate skips this attempt, a stays empty.
 		a := new(retryHTTPAttempt)
-		failure := t.Retrier.Gate.pass(previous, func() error {
+		failure := t.Retrier.Gate.pass(req.Context(), previous, func() error {
 			t.send(a, req, attempt)
+			lastSent, a.took = a, time.Since(a.start)
 			verdict := a.verdict(req, maybeApplied)
 			maybeApplied = maybeApplied || !a.wasNotApplied()
 			return verdict
@@ -139,7 +149,7 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		// Plan as Do does, but never wait into the deadline.
 		wait, stop := t.Retrier.plan(retryHTTPContext(req), attempt, failure, previous)
 		noRetryWasPlanned := attempt == 1 && stop != nil
-		if stop == nil && !a.fitsAfter(req.Context(), wait) {
+		if stop == nil && !lastSent.fitsAfter(wait, req, start) {
 			wait, stop = 0, fmt.Errorf("%w, as the deadline is too near: %w", ErrRetriesExhausted, failure)
 		}
 		if t.Retrier.OnError != nil {
@@ -149,8 +159,8 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		// Return what Base gave, if that is a response or an error that was never
 		// going to be retried. Otherwise add the reason for stopping.
 		if stop != nil {
-			if a.resp != nil || errors.Is(failure, ErrNotRetryable) || noRetryWasPlanned {
-				return a.resp, a.err
+			if lastSent.resp != nil || errors.Is(failure, ErrNotRetryable) || noRetryWasPlanned {
+				return lastSent.resp, lastSent.err
 			}
 			return nil, &RetryTransportError{req, nil, stop}
 		}
@@ -158,7 +168,7 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		// Or wait. The error body is read during the wait, so a slow one does not delay the retry.
 		previous = failure
 		waited := time.After(wait)
-		a.discard(min(max(wait, retryHTTPReadTime), retryHTTPDrainTime))
+		a.resp = a.drain(min(max(wait, retryHTTPMinDrainTime), retryHTTPDrainTime))
 		select {
 		case <-waited:
 		case <-req.Context().Done():
@@ -328,7 +338,8 @@ var retryHTTPPermanent = regexp.MustCompile(`(?i)^(gzip|flate): ` + // gzip: inv
 	// A proxy refuses the login or the host: Proxy Authentication Required
 	`|^[\w/ ]*(auth\w* ?(required|failed)|unauthorized|forbidden|access denied|not allowed)( |$)`)
 
-// isRetryHTTPTimeout looks further than the first Timeout method, which may not unwrap.
+// isRetryHTTPTimeout reports whether err, or an error inside it, is a timeout. It looks
+// further than the first Timeout method that it finds, because that one may not unwrap.
 func isRetryHTTPTimeout(err error) bool {
 	var timeout interface {
 		error
@@ -367,6 +378,7 @@ func retryHTTPAskedWait(header http.Header) time.Duration {
 // A retryHTTPAttempt is one call of Base, what httptrace saw of it, and its result.
 type retryHTTPAttempt struct {
 	start  time.Time
+	took   time.Duration
 	cancel func() // ends this attempt's context, and so the reading of its response
 	resp   *http.Response
 	err    error
@@ -411,12 +423,12 @@ func (t RetryTransport) send(a *retryHTTPAttempt, req *http.Request, attempt int
 		timer = time.AfterFunc(t.Retrier.AttemptTimeout, a.cancel)
 	}
 	if a.err == nil {
-		a.resp, a.err = cmp.Or(t.Base, http.DefaultTransport).RoundTrip(sent) //nolint:bodyclose // discard or the caller closes it.
+		a.resp, a.err = cmp.Or(t.Base, http.DefaultTransport).RoundTrip(sent) //nolint:bodyclose // drain or the caller closes it.
 	}
 
 	switch {
 	case timer != nil && !timer.Stop():
-		a.discard(0) // a response that came just too late cannot be read
+		a.drain(0) // a response that came just too late cannot be read
 		// An OpError is a timeout to os.IsTimeout. An error made with %w is not.
 		text := fmt.Sprint("no response after ", t.Retrier.AttemptTimeout)
 		a.resp, a.err = nil, &net.OpError{Op: text, Err: context.DeadlineExceeded}
@@ -431,31 +443,48 @@ func (t RetryTransport) send(a *retryHTTPAttempt, req *http.Request, attempt int
 	}
 }
 
-// fitsAfter reports whether another attempt, after wait, can end before ctx's deadline.
-// A 503 tells the caller more than "deadline exceeded", so a response is discarded
-// only if there is time for an attempt as slow as this one. An error is returned in
-// time too: after Client.Timeout, http.Client keeps only an error's text.
-func (a *retryHTTPAttempt) fitsAfter(ctx context.Context, wait time.Duration) bool {
+// fitsAfter reports whether another attempt, after wait, can end before req's deadline.
+// An error must be returned in time too: after Client.Timeout, http.Client keeps only
+// an error's text. start is when RoundTrip began.
+func (a *retryHTTPAttempt) fitsAfter(wait time.Duration, req *http.Request, start time.Time) bool {
+	deadline, hasDeadline := req.Context().Deadline()
 	need := retryHTTPReadTime
-	if a.resp != nil {
-		need += time.Since(a.start)
+	if a.err == nil {
+		// A 503 tells the caller more than "deadline exceeded". So after a response,
+		// retry only if there is time for an attempt as slow as this one.
+		need += a.took
 	}
-	deadline, ok := ctx.Deadline()
-	return !ok || time.Until(deadline)-wait >= need
+	if retryHTTPWhyUnsafe(req) != "" {
+		// If the deadline cuts a write, it is applied while its caller gets an error. A refusal
+		// is quick, and does not show how long the work takes. So keep the last third free.
+		need = max(need, deadline.Sub(start)/3)
+	}
+	return !hasDeadline || time.Until(deadline)-wait >= need
 }
 
-// discard closes the response. It first reads what is left of a short body, because
-// HTTP/1.1 can use the connection again only then. A body may never end, so after
+// drain reads what is left of a short body, and closes it. Only after that read
+// can HTTP/1.1 use the connection again. A body may never end, so after
 // limit it cancels the context. Close is not a documented way to end a Read.
-func (a *retryHTTPAttempt) discard(limit time.Duration) {
+//
+// If the body was whole and is short enough to keep, drain returns the response,
+// with that body in memory. Otherwise it returns nil.
+func (a *retryHTTPAttempt) drain(limit time.Duration) *http.Response {
 	if a.resp == nil || a.resp.Body == nil {
-		return
+		return a.resp
 	}
-	defer time.AfterFunc(limit, a.cancel).Stop()
-	if a.resp.StatusCode != http.StatusSwitchingProtocols { // a cancel does not end the Read of a 101
-		_, _ = io.CopyN(io.Discard, a.resp.Body, retryHTTPDrainBytes)
+	if a.resp.StatusCode == http.StatusSwitchingProtocols { // a cancel does not end the Read of a 101
+		_ = a.resp.Body.Close()
+		return nil
 	}
+	timer := time.AfterFunc(limit, a.cancel)
+	body, err := io.ReadAll(io.LimitReader(a.resp.Body, retryHTTPDrainBytes))
 	_ = a.resp.Body.Close()
+	inTime := timer.Stop() // after a cancel, a server may end the body early, and with no error
+	if !inTime || err != nil || len(body) > retryHTTPKeepBytes {
+		return nil
+	}
+	a.resp.Body = io.NopCloser(bytes.NewReader(body))
+	return a.resp
 }
 
 // A retryHTTPBody releases its attempt's context when it ends or is closed. Some

@@ -34,6 +34,8 @@ import (
 
 const wantRetryHTTPReadTime = 20 * time.Millisecond
 const wantRetryHTTPDrainBytes, wantRetryHTTPDrainTime = 64 << 10, 250 * time.Millisecond
+const wantRetryHTTPMinDrainTime = 20 * time.Millisecond
+const wantRetryHTTPKeepBytes = 4 << 10
 const wantRetryHTTPUnknownHostRetried = false
 
 const retryHTTPRequestBody, retryHTTPResponseBody = "pay 10", "an answer"
@@ -60,6 +62,7 @@ type retryHTTPAnswer struct {
 	date         string
 	body         string // "" means retryHTTPResponseBody
 	bodyTakes    time.Duration
+	bodyErr      error // what a read returns if it is cancelled; nil means the context's error
 	err          error
 	handshakeErr error // nil means err
 	trace        retryHTTPTrace
@@ -94,12 +97,16 @@ type retryHTTPFakeBody struct {
 	strings.Reader
 	ctx    context.Context
 	takes  time.Duration
+	err    error
 	closed time.Time
 }
 
 func (b *retryHTTPFakeBody) Read(p []byte) (int, error) {
+	if !b.isOpen() {
+		return 0, fs.ErrClosed
+	}
 	if err := retryHTTPFakeWork(b.ctx, b.takes); err != nil {
-		return 0, err
+		return 0, cmp.Or(b.err, err)
 	}
 	b.takes = 0
 	return b.Reader.Read(p)
@@ -157,7 +164,7 @@ func (run *retryHTTPRun) RoundTrip(req *http.Request) (*http.Response, error) {
 	if answer.err != nil {
 		return nil, answer.err
 	}
-	body := &retryHTTPFakeBody{ctx: req.Context(), takes: answer.bodyTakes}
+	body := &retryHTTPFakeBody{ctx: req.Context(), takes: answer.bodyTakes, err: answer.bodyErr}
 	body.Reset(cmp.Or(answer.body, retryHTTPResponseBody))
 	run.bodies = append(run.bodies, body)
 	header := http.Header{"Retry-After": {answer.retryAfter}, "Date": {answer.date}}
@@ -227,10 +234,8 @@ func (run *retryHTTPRun) checkResponse(t *testing.T) {
 	if run.resp.Request != run.req {
 		t.Fatal("the response is not for the caller's request")
 	}
-	if !run.bodies[len(run.bodies)-1].isOpen() {
-		t.Fatal("the response's body was closed before the caller got it")
-	}
-	if body, err := io.ReadAll(run.resp.Body); string(body) != retryHTTPResponseBody || err != nil {
+	want := cmp.Or(run.answers[min(len(run.seen), len(run.answers))-1].body, retryHTTPResponseBody)
+	if body, err := io.ReadAll(run.resp.Body); string(body) != want || err != nil {
 		t.Fatalf("read %q and %v from the response, want its whole body", body, err)
 	}
 	_ = run.resp.Body.Close()
@@ -522,11 +527,50 @@ func TestRetryTransportDoesNotTakeASkippedAttemptAsApplied(t *testing.T) {
 	}
 }
 
-func TestRetryTransportNamesTheStatusIfTheLastAttemptIsSkipped(t *testing.T) {
-	r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{time.Millisecond, time.Millisecond}}
-	run := runRetryHTTP(t, retryHTTPRun{retrier: r, answers: []retryHTTPAnswer{{status: 503}}})
-	run.wantError(t, ErrRetriesExhausted, ErrRetrySkipped)
-	wantRetryHTTPText(t, run.err, "HTTP 503")
+// runRetryHTTPUntilASkip makes two attempts. The second closes the gate, so the last two are skipped.
+func runRetryHTTPUntilASkip(t *testing.T, second retryHTTPAnswer) *retryHTTPRun {
+	t.Helper()
+	r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{time.Millisecond}, MaxAttempts: 4}
+	return runRetryHTTP(t, retryHTTPRun{retrier: r, answers: []retryHTTPAnswer{{status: 503}, second}})
+}
+
+func TestRetryTransportReturnsTheLastResponseAfterSkippedAttempts(t *testing.T) {
+	limited := retryHTTPAnswer{status: 429, retryAfter: "0", body: strings.Repeat("x", wantRetryHTTPKeepBytes)}
+	run := runRetryHTTPUntilASkip(t, limited)
+	run.wantAttempts(t, 2)
+	if got := run.resp.Header.Get("Retry-After"); got != limited.retryAfter {
+		t.Fatalf("Retry-After is %q, want the last response's own", got)
+	}
+}
+
+func TestRetryTransportNamesTheLastFailureIfItKeptNoResponse(t *testing.T) {
+	const status = "HTTP 429"
+	for _, c := range []struct {
+		name, text string
+		second     retryHTTPAnswer
+	}{
+		{name: "a long body", text: status,
+			second: retryHTTPAnswer{status: 429, body: strings.Repeat("x", wantRetryHTTPKeepBytes+1)}},
+		{name: "a slow body", text: status, second: retryHTTPAnswer{status: 429, bodyTakes: time.Hour}},
+		{name: "a slow body that then ends cleanly", text: status,
+			second: retryHTTPAnswer{status: 429, bodyTakes: time.Hour, bodyErr: io.EOF}},
+		{name: "a network failure after a response", text: "EOF", second: retryHTTPAnswer{err: io.EOF}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			run := runRetryHTTPUntilASkip(t, c.second)
+			run.wantError(t, ErrRetriesExhausted, ErrRetrySkipped)
+			wantRetryHTTPText(t, run.err, c.text)
+		})
+	}
+}
+
+func TestRetryTransportLeavesRoomForASlowAttemptAfterASkip(t *testing.T) {
+	// The second attempt closes the gate. There is room for a third only until it opens again.
+	const takes = time.Second
+	deadline := 3*takes + wantRetryHTTPReadTime + 50*time.Millisecond
+	r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{time.Millisecond}, MaxAttempts: math.MaxInt}
+	answers := []retryHTTPAnswer{{status: 503, takes: takes}}
+	runRetryHTTP(t, retryHTTPRun{retrier: r, deadline: deadline, answers: answers}).wantAttempts(t, 2)
 }
 
 func TestRetryTransportTellsOnErrorTheRequestAndTheResponse(t *testing.T) {
@@ -544,17 +588,17 @@ func TestRetryTransportTellsOnErrorTheRequestAndTheResponse(t *testing.T) {
 }
 
 func TestRetryTransportReadsAShortErrorBodyAndStillRetriesOnTime(t *testing.T) {
-	const readTime, drainTime, drainBytes = wantRetryHTTPReadTime, wantRetryHTTPDrainTime, wantRetryHTTPDrainBytes
+	const minTime, drainTime, drainBytes = wantRetryHTTPMinDrainTime, wantRetryHTTPDrainTime, wantRetryHTTPDrainBytes
 	for _, c := range []struct {
 		name             string
 		entry, bodyTakes time.Duration
 		size, unread     int
 	}{
 		{name: "short", entry: time.Second, bodyTakes: drainTime - 1, size: drainBytes},
-		{name: "short, with almost no wait", entry: 1, bodyTakes: readTime - 1, size: 1},
+		{name: "short, with almost no wait", entry: 1, bodyTakes: minTime - 1, size: 1},
 		{name: "long", entry: time.Second, size: drainBytes + 1, unread: 1},
 		{name: "slow", entry: time.Hour, bodyTakes: drainTime + 1, size: 1, unread: 1},
-		{name: "slower than the wait", entry: readTime, bodyTakes: time.Hour, size: 1, unread: 1},
+		{name: "slower than the wait", entry: minTime, bodyTakes: time.Hour, size: 1, unread: 1},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			failure := retryHTTPAnswer{status: 503, body: strings.Repeat("x", c.size), bodyTakes: c.bodyTakes}
@@ -564,7 +608,7 @@ func TestRetryTransportReadsAShortErrorBodyAndStillRetriesOnTime(t *testing.T) {
 			if unread := run.bodies[0].Len(); unread != c.unread {
 				t.Fatalf("%d bytes were not read, want %d", unread, c.unread)
 			}
-			if run.took > max(run.planned[0], readTime) {
+			if run.took > max(run.planned[0], minTime) {
 				t.Fatalf("a wait of %v took %v", run.planned[0], run.took)
 			}
 			if held := run.bodies[0].closed.Sub(run.start); held > drainTime {
@@ -681,6 +725,32 @@ func TestRetryTransportReturnsTheLastErrorBeforeTheDeadline(t *testing.T) {
 		run := runRetryHTTPUntilTheDeadline(t, delay, retryHTTPAnswer{err: errRetryHTTPDial})
 		run.wantError(t, ErrRetriesExhausted, errRetryHTTPDial)
 		run.wantTimeout(t, false)
+	}
+}
+
+func TestRetryTransportKeepsTheLastThirdFreeOnlyForAnUnsafeRequest(t *testing.T) {
+	const deadline, delay = 9 * time.Second, 50 * time.Millisecond
+	for _, c := range []struct {
+		name, method string
+		header       http.Header
+		givesUpAt    time.Duration
+	}{
+		{name: "a POST", method: "POST", givesUpAt: deadline * 2 / 3},
+		{name: "a conditional PUT", method: "PUT", header: http.Header{"If-Match": {"1"}}, givesUpAt: deadline * 2 / 3},
+		{name: "a POST with a key", method: "POST", header: http.Header{"Idempotency-Key": {"1"}}, givesUpAt: deadline},
+		{name: "a GET", method: "GET", givesUpAt: deadline},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			for _, refusal := range []retryHTTPAnswer{{status: 429}, {err: errRetryHTTPDial, trace: retryHTTPNoConn}} {
+				r := Retrier{Delays: []time.Duration{delay}, MaxAttempts: math.MaxInt}
+				run := runRetryHTTP(t, retryHTTPRun{
+					method: c.method, header: c.header, retrier: r, deadline: deadline, answers: []retryHTTPAnswer{refusal},
+				})
+				if early := c.givesUpAt - run.took; early < 0 || early > 4*(delay+wantRetryHTTPReadTime) {
+					t.Fatalf("%+v: gave up after %v, want just before %v", refusal, run.took, c.givesUpAt)
+				}
+			}
+		})
 	}
 }
 

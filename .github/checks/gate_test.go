@@ -12,6 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"retry-toolbox/checks/loops"
 	"retry-toolbox/checks/snippets"
 	"retry-toolbox/checks/web"
 )
@@ -89,7 +90,7 @@ func (c gateCaller) run(t *rapid.T, gate *snippets.RetryGate, retries *gauge) {
 }
 
 // transportLoop is RoundTrip, with f as its Base.
-func transportLoop(r snippets.Retrier) loop {
+func transportLoop(r snippets.Retrier) loops.Loop {
 	return func(ctx context.Context, f func(context.Context) error) error {
 		base := web.Stub(func(req *http.Request) (*http.Response, error) {
 			if err := f(req.Context()); err != nil {
@@ -104,7 +105,7 @@ func transportLoop(r snippets.Retrier) loop {
 
 func TestPropertiesOfAGate(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		gate := &snippets.RetryGate{Slots: rapid.IntRange(1, 4).Draw(t, "slots")}
+		gate := &snippets.RetryGate{Slots: rapid.IntRange(0, 4).Draw(t, "slots")}
 		callers := rapid.SliceOfN(gateCallers, 5, 20).Draw(t, "callers")
 		rapid.SyncTest(t, func(t *rapid.T) {
 			crowd := func(callers []gateCaller) (most int) {
@@ -116,8 +117,13 @@ func TestPropertiesOfAGate(t *testing.T) {
 				all.Wait()
 				return retries.most
 			}
-			if most := crowd(callers); most > gate.Slots {
+			if most := crowd(callers); gate.Slots > 0 && most > gate.Slots {
 				t.Fatalf("%d retries ran at once, with %d slots", most, gate.Slots)
+			}
+
+			// Retries that succeed make the gate forget the failures. They get through only if no retry still counts as running.
+			for range 10 {
+				crowd([]gateCaller{{Start: time.Second, Deadline: time.Second, Steps: []step{{Kind: "fail", Takes: 1}}}})
 			}
 
 			// Each of these retries keeps its slot, so together they count the free ones.
@@ -126,8 +132,8 @@ func TestPropertiesOfAGate(t *testing.T) {
 				steps := []step{{Kind: "fail", Takes: 1}, {Kind: "fail", Takes: time.Hour}}
 				holders[i] = gateCaller{Start: time.Second, Deadline: time.Second, Steps: steps}
 			}
-			if free := crowd(holders); free != gate.Slots {
-				t.Fatalf("%d slots of %d were free at the end", free, gate.Slots)
+			if free := crowd(holders); free != max(gate.Slots, 1) {
+				t.Fatalf("%d slots of %d were free at the end", free, max(gate.Slots, 1))
 			}
 		})
 	})

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"retry-toolbox/checks/loops"
 	"retry-toolbox/checks/snippets"
 )
 
@@ -19,18 +20,7 @@ import (
 
 var errDown = errors.New("503")
 
-type loop func(context.Context, func(context.Context) error) error
-
-func retryValue(ctx context.Context, f func(context.Context) error) error {
-	_, err := snippets.RetryValue(ctx, "job", nil, func(ctx context.Context) (int, error) { return 0, f(ctx) })
-	return err
-}
-
-func retryBusy(ctx context.Context, f func(context.Context) error) error {
-	return snippets.RetryBusy(ctx, math.MaxInt64, func(error) bool { return true }, f)
-}
-
-var doAtOnce loop = snippets.Retrier{Delays: []time.Duration{0}, MaxAttempts: math.MaxInt}.Do
+var doAtOnce loops.Loop = snippets.Retrier{Delays: []time.Duration{0}, MaxAttempts: math.MaxInt}.Do
 
 func TestAFirstCallThatSucceedsAllocatesNothing(t *testing.T) {
 	ctx := t.Context()
@@ -51,7 +41,7 @@ func TestAFirstCallThatSucceedsAllocatesNothing(t *testing.T) {
 
 func TestMemoryIsFlatForAMillionAttempts(t *testing.T) {
 	const attempts = 1_000_000
-	for name, retry := range map[string]loop{"Do": doAtOnce, "RetryBusy": retryBusy} {
+	for name, retry := range map[string]loops.Loop{"Do": doAtOnce, "RetryBusy": loops.RetryBusy} {
 		synctest.Test(t, func(t *testing.T) {
 			var before, after runtime.MemStats
 			runtime.GC()
@@ -92,7 +82,7 @@ func (e listError) Error() string { return e[0] }
 
 func TestAnErrorThatHoldsASliceIsNeverCompared(t *testing.T) {
 	list := listError{"shutting down"}
-	for name, retry := range map[string]loop{"Do": doAtOnce, "RetryValue": retryValue, "RetryBusy": retryBusy} {
+	for name, retry := range map[string]loops.Loop{"Do": doAtOnce, "RetryValue": loops.RetryValue, "RetryBusy": loops.RetryBusy} {
 		for _, cause := range []error{list, snippets.NoRetry(list), snippets.RetryAfter(list, time.Second)} {
 			ctx, cancel := context.WithCancelCause(t.Context())
 			err := retry(ctx, func(ctx context.Context) error { cancel(cause); return context.Cause(ctx) })
@@ -109,7 +99,7 @@ func TestRetryValueSurvivesANilPointerWithUnwrap(t *testing.T) {
 	slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
 	synctest.Test(t, func(t *testing.T) {
 		var failure *url.Error
-		if err := retryValue(t.Context(), func(context.Context) error { return failure }); !errors.Is(err, snippets.ErrRetryLimit) {
+		if err := loops.RetryValue(t.Context(), func(context.Context) error { return failure }); !errors.Is(err, snippets.ErrRetryLimit) {
 			t.Errorf("got %q", err)
 		}
 	})

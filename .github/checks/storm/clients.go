@@ -9,36 +9,32 @@ import (
 	"retry-toolbox/checks/web"
 )
 
-const url = "http://host/"
-
-// NoRetry is the Client that the others are compared with. It GETs through any transport.
-func NoRetry(transport http.RoundTripper) func(context.Context) bool {
-	get := web.Get(transport)
-	return func(ctx context.Context) bool { return get(ctx, url) }
-}
-
 // A Setup makes the Retrier of one process.
 type Setup func() snippets.Retrier
 
-// NoGate is the default Retrier.
-func NoGate() snippets.Retrier { return snippets.Retrier{} }
+// NoGate is the default Retrier, with the scenario's MaxAttempts.
+func (sc Scenario) NoGate() Setup {
+	return func() snippets.Retrier { return snippets.Retrier{MaxAttempts: sc.MaxAttempts} }
+}
 
-// Gate is the default Retrier with a gate of this size.
-func Gate(slots int) Setup {
-	return func() snippets.Retrier { return snippets.Retrier{Gate: &snippets.RetryGate{Slots: slots}} }
+// Gate is NoGate with a gate. With no slots, it sizes itself.
+func (sc Scenario) Gate(slots int) Setup {
+	return func() snippets.Retrier {
+		return snippets.Retrier{MaxAttempts: sc.MaxAttempts, Gate: &snippets.RetryGate{Slots: slots}}
+	}
 }
 
 // RoundTrip is the Client of RetryTransport.
-func (setup Setup) RoundTrip(server http.RoundTripper) func(context.Context) bool {
-	return NoRetry(snippets.RetryTransport{Retrier: setup(), Base: server})
+func (setup Setup) RoundTrip(server http.RoundTripper) func(context.Context, string) bool {
+	return web.Get(snippets.RetryTransport{Retrier: setup(), Base: server})
 }
 
 // Do is the Client of Retrier.Do.
-func (setup Setup) Do(server http.RoundTripper) func(context.Context) bool {
-	r, call := setup(), NoRetry(server)
-	return func(ctx context.Context) bool {
+func (setup Setup) Do(server http.RoundTripper) func(context.Context, string) bool {
+	r, get := setup(), web.Get(server)
+	return func(ctx context.Context, url string) bool {
 		return nil == r.Do(ctx, func(ctx context.Context) error {
-			if !call(ctx) {
+			if !get(ctx, url) {
 				return errors.New("no 200")
 			}
 			return nil
@@ -47,9 +43,9 @@ func (setup Setup) Do(server http.RoundTripper) func(context.Context) bool {
 }
 
 // Download is the Client of Download.
-func (setup Setup) Download(server http.RoundTripper) func(context.Context) bool {
+func (setup Setup) Download(server http.RoundTripper) func(context.Context, string) bool {
 	r, client := setup(), &http.Client{Transport: server}
-	return func(ctx context.Context) bool {
+	return func(ctx context.Context, url string) bool {
 		_, err := snippets.Download(ctx, r, client, url, 0)
 		return err == nil
 	}

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"retry-toolbox/checks/loops"
 	"retry-toolbox/checks/snippets"
 	"retry-toolbox/checks/web"
 )
@@ -23,7 +24,7 @@ func download(ctx context.Context, base web.Stub) error {
 }
 
 // through turns a way to send a request into a loop, whose f is the transport.
-func through(send func(context.Context, web.Stub) error) loop {
+func through(send func(context.Context, web.Stub) error) loops.Loop {
 	return func(ctx context.Context, f func(context.Context) error) error {
 		return send(ctx, func(req *http.Request) (*http.Response, error) { return nil, f(req.Context()) })
 	}

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"retry-toolbox/checks/ledger"
+	"retry-toolbox/checks/loops"
 	"retry-toolbox/checks/snippets"
 )
 
@@ -43,18 +44,18 @@ func TestProofs(t *testing.T) {
 const ms, s = time.Millisecond, time.Second
 
 var proofs = map[string]func(*testing.T) bool{
-	"retry: Wait in tenths of a second, 33 s in all": takes(retry, errDown, 13, 32800*ms, 32800*ms),
-	"retry: Give up after 5 calls and 18 s":          takes(retry, errDown, 5, 18*s, 18*s),
+	"retry: Wait in tenths of a second, 33 s in all": takes(loops.Retry, errDown, 13, 32800*ms, 32800*ms),
+	"retry: Give up after 5 calls and 18 s":          takes(loops.Retry, errDown, 5, 18*s, 18*s),
 	"retry: Give up at once on a permanent error, here a missing file": both(
-		takes(retry, &os.PathError{Err: os.ErrNotExist}, 1, 0, 0), takes(retry, errDown, 13, 328*s, 328*s)),
-	"retry: Show URLs whole, if yours hold no secret": showsURLs(retry),
+		takes(loops.Retry, &os.PathError{Err: os.ErrNotExist}, 1, 0, 0), takes(loops.Retry, errDown, 13, 328*s, 328*s)),
+	"retry: Show URLs whole, if yours hold no secret": showsURLs(loops.Retry),
 
-	"retry_generic: Wait in tenths of a second, 33 s in all":                    takes(retryValue, errDown, 13, 32800*ms, 32800*ms),
-	"retry_generic: Keep going until the context ends, repeating the last wait": takes(retryValue, errDown, 13+860, day, day),
-	"retry_generic: Give each call 30 s, so that a call that hangs is retried":  takes(retryValue, nil, 13, (328+13*30)*s, (328+13*30)*s),
+	"retry_generic: Wait in tenths of a second, 33 s in all":                    takes(loops.RetryValue, errDown, 13, 32800*ms, 32800*ms),
+	"retry_generic: Keep going until the context ends, repeating the last wait": takes(loops.RetryValue, errDown, 13+860, day, day),
+	"retry_generic: Give each call 30 s, so that a call that hangs is retried":  takes(loops.RetryValue, nil, 13, (328+13*30)*s, (328+13*30)*s),
 	"retry_generic: Obey a wait that the error asks for, however long it is": takes(
-		retryValue, fmt.Errorf("load: %w", snippets.RetryAfter(errDown, 60*s)), 13, (11*60+100)*s, (11*60+100)*s),
-	"retry_generic: Show URLs whole, if yours hold no secret": showsURLs(retryValue),
+		loops.RetryValue, fmt.Errorf("load: %w", snippets.RetryAfter(errDown, 60*s)), 13, (11*60+100)*s, (11*60+100)*s),
+	"retry_generic: Show URLs whole, if yours hold no secret": showsURLs(loops.RetryValue),
 
 	"retry_sqlite_delays: Keep retrying a transaction for 30 s": transactionGets30Seconds,
 	"retry_sqlite_delays: Check by error code, with mattn's driver": both(
@@ -80,25 +81,14 @@ var proofs = map[string]func(*testing.T) bool{
 	"download: Send a header, here one that keeps a .tar.gz as it is stored":              downloadKeepsTheStoredBytes,
 }
 
-type loop func(context.Context, func(context.Context) error) error
-
-var do loop = snippets.Retrier{}.Do
-
-func retry(ctx context.Context, f func(context.Context) error) error {
-	return snippets.Retry("job", func() error { return f(ctx) })
-}
-
-func retryValue(ctx context.Context, f func(context.Context) error) error {
-	_, err := snippets.RetryValue(ctx, "job", nil, func(ctx context.Context) (int, error) { return 0, f(ctx) })
-	return err
-}
+var do loops.Loop = snippets.Retrier{}.Do
 
 // day is the deadline of every proof.
 const day = 24 * time.Hour
 
 // takes holds if, when each call returns fail, the loop makes this many calls
 // and gives up with that error after low to high. With a nil fail, the calls hang.
-func takes(l loop, fail error, wantCalls int, low, high time.Duration) func(*testing.T) bool {
+func takes(l loops.Loop, fail error, wantCalls int, low, high time.Duration) func(*testing.T) bool {
 	return func(t *testing.T) (holds bool) {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), day)
@@ -124,7 +114,7 @@ func both(a, b func(*testing.T) bool) func(*testing.T) bool {
 }
 
 // showsURLs holds if a URL is whole both in the log and in the result.
-func showsURLs(l loop) func(*testing.T) bool {
+func showsURLs(l loops.Loop) func(*testing.T) bool {
 	return func(t *testing.T) (holds bool) {
 		const text = `Get "https://host/report?day=7": refused`
 		var logged strings.Builder

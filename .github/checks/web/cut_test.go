@@ -40,6 +40,14 @@ func withOwnTimeout(base http.RoundTripper) http.RoundTripper {
 	})
 }
 
+func withOwnTimer(base http.RoundTripper) http.RoundTripper {
+	return Stub(func(req *http.Request) (*http.Response, error) {
+		ctx, cancel := context.WithCancelCause(req.Context())
+		time.AfterFunc(time.Second, func() { cancel(context.DeadlineExceeded) })
+		return base.RoundTrip(req.WithContext(ctx))
+	})
+}
+
 var cuts = map[string]cut{
 	"the caller's deadline":                 {deadline: time.Second},
 	"the caller's cancel":                   {cancel: time.Second},
@@ -48,6 +56,7 @@ var cuts = map[string]cut{
 	"client.Timeout, a wrapped transport":   {clientTimeout: time.Second, transport: wrapped},
 	"client.Timeout, a forgetful transport": {clientTimeout: time.Second, transport: forgetful},
 	"the transport's own timeout":           {transport: withOwnTimeout},
+	"the transport's own timer, as a cause": {transport: withOwnTimer},
 	"the stall":                             {},
 }
 

@@ -1,0 +1,63 @@
+package storm
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// A call is one caller's GET, with all its attempts.
+type call struct {
+	at      time.Duration // from the start of the trouble
+	isOther bool          // it is one of Scenario.Others
+	process int           // modulo their number
+	luck    rand.PCG      // for its requests, so that its first one is the same for every client
+
+	requests  int
+	succeeded bool
+}
+
+func seeded(seed uint64) *rand.Rand {
+	return rand.New(rand.NewPCG(1, seed)) //nolint:gosec // Seeded, to be repeatable.
+}
+
+// calls returns the calls in the order of their arrival, which is a Poisson process.
+func (sc Scenario) calls(seed uint64) (calls []call) {
+	random := seeded(seed)
+	add := func(at time.Duration, isOther bool) {
+		c := call{at: at, isOther: isOther, process: random.Int(), luck: *rand.NewPCG(random.Uint64(), random.Uint64())}
+		if !sc.Uneven {
+			c.process = len(calls)
+		}
+		calls = append(calls, c)
+	}
+	arrive := func(isOther bool, phaseAt func(time.Duration) Phase) {
+		for at := -sc.Usual.Lasts; at < sc.Counted && phaseAt(at).Rate > 0; {
+			add(at, isOther)
+			at += time.Duration(random.ExpFloat64() / phaseAt(at).Rate * float64(time.Second))
+		}
+	}
+	arrive(false, sc.at)
+	arrive(true, func(time.Duration) Phase { return sc.Others })
+	for range sc.Burst {
+		add(0, false)
+	}
+	slices.SortFunc(calls, func(a, b call) int { return cmp.Compare(a.at, b.at) })
+	return calls
+}
+
+func outcomeOf(calls []call) Outcome {
+	var counted, failed, requests float64
+	for _, c := range calls {
+		if c.at < 0 || c.isOther {
+			continue
+		}
+		counted++
+		requests += float64(c.requests)
+		if !c.succeeded {
+			failed++
+		}
+	}
+	return Outcome{Failed: 100 * failed / counted, Requests: requests / counted}
+}

@@ -1,0 +1,102 @@
+package storm
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+)
+
+const ms, s = time.Millisecond, time.Second
+
+// steady is a minute of good health, in which a gate can learn.
+func steady(rate float64, takes time.Duration) Phase {
+	return Phase{Lasts: 60 * s, Rate: rate, Takes: takes}
+}
+
+// withRoom is a server that has room for any load, and two minutes of trouble.
+func withRoom(sc Scenario) Scenario {
+	sc.Counted, sc.Uneven = 120*s, true
+	return sc
+}
+
+// nearItsLimit is a server that completes 100 requests a second, so a rate is also a load in percent.
+func nearItsLimit(sc Scenario) Scenario {
+	sc.Workers, sc.Usual.Takes, sc.Timeout, sc.Counted = 10, 100*ms, cmp.Or(sc.Timeout, s), 160*s
+	return sc
+}
+
+var (
+	load70, load85 = steady(70, 0), steady(85, 0)
+	down10         = []Phase{{Lasts: 10 * s, Refuses: 1}}
+	twice10        = []Phase{{Lasts: 10 * s, Rate: 140}}
+	longPolls      = Phase{Rate: 70.0 / 9, Takes: 20 * s}
+)
+
+// Outage is the scenario that the gate was made for.
+var Outage = nearItsLimit(Scenario{Name: "Down for 10 s", Usual: load70, Trouble: down10})
+
+// Scenarios are what the checks and the figures run.
+var Scenarios = []Scenario{
+	withRoom(Scenario{Name: "200 calls a second, of 5 s; a fifth fail",
+		Usual: steady(200, 5*s), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.2}}, Deadline: 60 * s}),
+	withRoom(Scenario{Name: "100 a second, of 200 ms; five outages of 5 s, 20 s apart",
+		Usual: steady(100, 200*ms), Trouble: slices.Repeat([]Phase{{Lasts: 5 * s, Refuses: 1}, {Lasts: 15 * s}}, 5)}),
+	withRoom(Scenario{Name: "200 a second, of 100 ms; a quarter fail for 8 s in 20; 3 attempts", MaxAttempts: 3,
+		Usual: steady(200, 100*ms), Trouble: slices.Repeat([]Phase{{Lasts: 8 * s, Refuses: 0.25}, {Lasts: 12 * s}}, 6)}),
+	withRoom(Scenario{Name: "1,000 a second, of 100 ms; 5% fail; the caller allows 300 at once", AtOnce: 300,
+		Usual: steady(1000, 100*ms), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.05}}}),
+	withRoom(Scenario{Name: "5 a second for ten minutes, then 50, of 500 ms; a tenth fail",
+		Usual: Phase{Lasts: 600 * s, Rate: 5, Takes: 500 * ms}, Trouble: []Phase{{Lasts: time.Hour, Rate: 50, Fails: 0.1}}}),
+	withRoom(Scenario{Name: "100 a second, of 200 ms; half fail",
+		Usual: steady(100, 200*ms), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.5}}}),
+	withRoom(Scenario{Name: "10 a second; calls go from 0.5 to 1.5 s, and a fifth fail", Limit: true, Slots: 30,
+		Usual: Phase{Lasts: 600 * s, Rate: 10, Takes: 500 * ms}, Trouble: []Phase{{Lasts: time.Hour, Takes: 1500 * ms, Fails: 0.2}}}),
+	withRoom(Scenario{Name: "200 at once and no more, of 1 s; down for the first second", Limit: true, Slots: 200,
+		Usual: Phase{Takes: s}, Burst: 200, Trouble: []Phase{{Lasts: s, Refuses: 1}}}),
+	withRoom(Scenario{Name: "30 a second, of 2 s; down for 10 s", Limit: true, Usual: steady(30, 2*s), Trouble: down10}),
+
+	Outage,
+	nearItsLimit(Scenario{Name: "The same, from 30 processes", Usual: load70, Trouble: down10, Processes: 30}),
+	nearItsLimit(Scenario{Name: "The same at 85%, from 10 processes", Usual: load85, Trouble: down10, Processes: 10}),
+	nearItsLimit(Scenario{Name: "Twice the calls for 10 s, from 10 processes, among as many cache hits",
+		Usual: load70, Trouble: twice10, Processes: 10, Others: Phase{Rate: 70, Takes: ms}}),
+	nearItsLimit(Scenario{Name: "Twice the calls for 10 s; a tenth are long polls of 20 s",
+		Usual: load70, Trouble: twice10, Others: longPolls}),
+	nearItsLimit(Scenario{Name: "120% for 30 s, from 10 processes; costly 503s",
+		Usual: load70, Trouble: []Phase{{Lasts: 30 * s, Rate: 120}}, Queue: 200 * ms, Processes: 10}),
+	nearItsLimit(Scenario{Name: "Down for 10 s, from 100 processes", Limit: true,
+		Usual: load70, Trouble: down10, Processes: 100}),
+	nearItsLimit(Scenario{Name: "Down for 10 s at 85%; the 504 comes after 250 ms", Limit: true,
+		Usual: load85, Trouble: down10, Timeout: 250 * ms}),
+	nearItsLimit(Scenario{Name: "At 85%, 10 processes start during an overload", Limit: true,
+		Usual: Phase{Rate: 85}, Trouble: []Phase{{Lasts: 10 * s, Rate: 130}}, Processes: 10}),
+	nearItsLimit(Scenario{Name: "Down for 10 s at 85%, from 10 processes; uneven calls", Limit: true,
+		Usual: load85, Trouble: down10, Processes: 10, Uneven: true}),
+	nearItsLimit(Scenario{Name: "The long polls, once the gate has seen ten minutes of them", Limit: true,
+		Usual: Phase{Lasts: 600 * s, Rate: 70}, Trouble: twice10, Others: longPolls}),
+}
+
+// SeededLoad returns a load of 4 to 600 calls a second, of 2 ms to 4 s, in two kinds of
+// trouble. In flaky, the server has room, and up to 30% of its requests fail. In outage, it
+// has enough workers to be at most 70% busy, and it is down for 10 s.
+func SeededLoad(seed uint64) (flaky, outage Scenario) {
+	random := seeded(seed)
+	logUniform := func(low, high float64) float64 { return low * math.Pow(high/low, random.Float64()) }
+	usual := steady(logUniform(4, 600), time.Duration(logUniform(2, 4000))*ms)
+	load := Scenario{Usual: usual, Counted: 60 * s, Uneven: true}
+	name := fmt.Sprintf("%.0f a second, of %v; ", usual.Rate, usual.Takes)
+
+	flaky, outage = load, load
+	share := 0.05 + 0.25*random.Float64()
+	flaky.Name, flaky.Trouble = fmt.Sprintf("%s%.0f%% fail", name, 100*share), []Phase{{Lasts: time.Hour, Fails: share}}
+	if seed%2 == 1 {
+		flaky.Name, flaky.Trouble = flaky.Name+" at once", []Phase{{Lasts: time.Hour, Refuses: share}}
+	}
+
+	outage.Name, outage.Trouble = name+"down for 10 s", down10
+	outage.Workers = int(math.Ceil(usual.Rate * usual.Takes.Seconds() / 0.7))
+	outage.Timeout = max(10*usual.Takes, s)
+	return flaky, outage
+}
