@@ -65,23 +65,42 @@ case $found in
 *) [ "${PKG:-$found}" = "$found" ] || die "$dir holds package $found, not $PKG: leave PKG out" ;;
 esac
 
-# An add-on's header lists what it needs, read here as "retry_ctx:2". A copy is
-# known by its own header, so its file may have been renamed.
+# A copy is known by its own header, so its file may have been renamed.
+revision_in() {
+	cat "$1"/*.go 2>/dev/null | sed -n "s|^// retry-toolbox/$2, revision \([0-9][0-9]*\).*|\1|p" | head -n 1
+}
+
+# An add-on's header lists what it needs, read here as "retry_ctx:2". Only that revision will do.
+needs_of() {
+	sed -n 's|^// It needs .*/\([a-z_]*\)[.go]*, revision \([0-9]*\) .*|\1:\2|p' "$1"
+}
+
+upgrade="so nothing was written: upgrade them together (see .github/REVISIONS.md)"
 files=
-needs=$(sed -n 's|^// It needs .*/\([a-z_]*\)[.go]*, revision \([0-9]*\) .*|\1:\2|p' "$from/$SNIPPET.go")
-for need in $needs; do
-	name=${need%:*} least=${need#*:}
-	has=$(cat "$dir"/*.go 2>/dev/null | sed -n "s|^// retry-toolbox/$name, revision \([0-9][0-9]*\).*|\1|p" | head -n 1)
+for need in $(needs_of "$from/$SNIPPET.go"); do
+	name=${need%:*} wanted=${need#*:}
+	has=$(revision_in "$dir" "$name")
 	if [ -n "$has" ]; then
-		[ "$has" -ge "$least" ] ||
-			die "$SNIPPET needs $name revision $least or later, but $dir has revision $has, so nothing was written: upgrade it first (see .github/REVISIONS.md)"
+		[ "$has" = "$wanted" ] || die "$SNIPPET needs $name revision $wanted, but $dir has revision $has, $upgrade"
 	elif [ -e "$dir/$name.go" ]; then
-		printf 'kept %s, which states no revision: %s needs %s or later\n' "${dir%/}/$name.go" "$SNIPPET" "$least"
+		die "$SNIPPET needs $name revision $wanted, but $dir/$name.go states no revision, so nothing was written: put its header back"
 	else
 		files="$files $name.go ${name}_test.go"
 	fi
 done
 files="$files $SNIPPET.go ${SNIPPET}_test.go"
+
+# An add-on that is already there must get the revisions that it needs, too.
+for addon in "$dir"/*.go; do
+	[ -f "$addon" ] || continue
+	for need in $(needs_of "$addon"); do
+		name=${need%:*} wanted=${need#*:}
+		case $files in *" $name.go "*)
+			ours=$(revision_in "$from" "$name")
+			[ "$ours" = "$wanted" ] || die "$addon needs $name revision $wanted, but this is revision $ours, $upgrade" ;;
+		esac
+	done
+done
 
 for file in $files; do
 	if [ -e "$dir/$file" ] || [ -L "$dir/$file" ]; then

@@ -49,13 +49,20 @@ func TestCopyChangesOnlyThePackageLine(t *testing.T) {
 	}
 }
 
+// needsCtx is a line of an old add-on's header.
+func needsCtx(revision string) string {
+	return "// It needs retry-toolbox/retry_ctx, revision " + revision + " or later, in the same package."
+}
+
 func TestAnAddOnBringsOnlyWhatThePackageLacks(t *testing.T) {
-	for _, c := range []struct{ snippet, has, header, wrote, says string }{
+	ctx := revisionOf(t, "retry_ctx")
+	for _, c := range []struct{ snippet, has, header, wrote string }{
 		{snippet: "retry_http", wrote: "retry_ctx retry_http"},
 		{snippet: "download", wrote: "retry_ctx retry_http download"},
-		{snippet: "download", has: "retry_ctx.go", header: "// retry-toolbox/retry_ctx, revision 4", wrote: "retry_http download"},
-		{snippet: "retry_http", has: "renamed.go", header: "// retry-toolbox/retry_ctx, revision 10", wrote: "retry_http"},
-		{snippet: "retry_http", has: "retry_ctx.go", wrote: "retry_http", says: "states no revision"},
+		{snippet: "download", has: "retry_ctx.go", header: "// retry-toolbox/retry_ctx, revision " + ctx, wrote: "retry_http download"},
+		{snippet: "retry_http", has: "renamed.go", header: "// retry-toolbox/retry_ctx, revision " + ctx, wrote: "retry_http"},
+		{snippet: "retry_ctx", has: "retry_http.go", header: needsCtx(ctx), wrote: "retry_ctx"},
+		{snippet: "retry", has: "retry_http.go", header: needsCtx("1"), wrote: "retry"},
 	} {
 		dir := filepath.Join(t.TempDir(), "billing")
 		own := c.header + "\n\npackage billing\n"
@@ -67,7 +74,7 @@ func TestAnAddOnBringsOnlyWhatThePackageLacks(t *testing.T) {
 				t.Errorf("%+v: %s is empty", c, name)
 			}
 		}
-		if entries, _ := os.ReadDir(dir); len(entries) != 1+2*len(wrote) || read(t, dir, cmp.Or(c.has, "doc.go")) != own || !strings.Contains(out, c.says) {
+		if entries, _ := os.ReadDir(dir); len(entries) != 1+2*len(wrote) || read(t, dir, cmp.Or(c.has, "doc.go")) != own {
 			t.Errorf("%+v: the folder has %v after:\n%s", c, entries, out)
 		}
 		if c.has == "" {
@@ -96,7 +103,7 @@ func TestCopyWorksInACloneWithAutocrlf(t *testing.T) {
 }
 
 func TestCopySaysWhatToTypeAndWritesNothing(t *testing.T) {
-	all := strings.Join(names, ", ")
+	all, ctx := strings.Join(names, ", "), revisionOf(t, "retry_ctx")
 	for _, c := range []struct {
 		arg   string // overrides one of the good arguments
 		files map[string]string
@@ -118,9 +125,13 @@ func TestCopySaysWhatToTypeAndWritesNothing(t *testing.T) {
 		{"SNIPPET=retry_http", map[string]string{"retry_ctx_test.go": "package pay"}, "retry_ctx_test.go exists"},
 		{"SNIPPET=download", map[string]string{"download.go": "package pay"}, "download.go exists"},
 		{"SNIPPET=retry_http", map[string]string{"retry_ctx.go": "// retry-toolbox/retry_ctx, revision 2\r\n\r\npackage pay"},
-			"retry_http needs retry_ctx revision 4 or later, but"},
+			"retry_http needs retry_ctx revision " + ctx + ", but"},
+		{"SNIPPET=retry_http", map[string]string{"a.go": "// retry-toolbox/retry_ctx, revision 100\n\npackage pay"}, "has revision 100"},
+		{"SNIPPET=retry_http", map[string]string{"retry_ctx.go": "package pay"}, "retry_ctx.go states no revision"},
+		{"SNIPPET=retry_ctx", map[string]string{"old.go": needsCtx("3") + "\r\n\r\npackage pay"},
+			"old.go needs retry_ctx revision 3, but this is revision " + ctx},
 		{"SNIPPET=download", map[string]string{"retry_http.go": "// retry-toolbox/retry_http, revision 1\n\npackage pay"},
-			"download needs retry_http revision 3 or later, but"},
+			"download needs retry_http revision " + revisionOf(t, "retry_http") + ", but"},
 	} {
 		dir := filepath.Join(t.TempDir(), "go-billing")
 		for name, text := range c.files {

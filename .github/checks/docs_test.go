@@ -31,16 +31,13 @@ func TestEveryGoBlockInTheREADMECompiles(t *testing.T) {
 func TestTheDocsHaveEachSnippetsSizeAndRevision(t *testing.T) {
 	readme, revisions := read(t, root, "README.md"), read(t, root, ".github/REVISIONS.md")
 	for _, name := range names {
-		path := filepath.Join("snippets", name+".go")
-		lines := size.Of(t, path)
+		lines := size.Of(t, filepath.Join("snippets", name+".go"))
 		if !regexp.MustCompile(fmt.Sprintf(`/%s\.go\).*\| %d \|\n`, name, lines)).MatchString(readme) {
 			t.Errorf("the README does not say that %s has %d lines of code", name, lines)
 		}
 
-		header := regexp.MustCompile(`SPDX-License-Identifier: 0BSD\n// retry-toolbox/` + name + `, revision (\d+)\n`)
-		revision := header.FindStringSubmatch(read(t, path))
-		if revision == nil || !strings.Contains(revisions, fmt.Sprintf("## %s\n\n**Revision %s.**", name, revision[1])) {
-			t.Errorf("%s has no licence and revision, or REVISIONS.md does not start with it", name)
+		if !strings.Contains(revisions, fmt.Sprintf("## %s\n\n**Revision %s.**", name, revisionOf(t, name))) {
+			t.Errorf("REVISIONS.md does not start %s with the revision in its header", name)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"testing"
 )
 
@@ -25,6 +26,17 @@ func read(t *testing.T, path ...string) string {
 	data, err := os.ReadFile(filepath.Join(path...))
 	must(t, err)
 	return string(data)
+}
+
+// revisionOf returns the revision that a snippet's header gives, under its licence.
+func revisionOf(t *testing.T, name string) string {
+	t.Helper()
+	header := regexp.MustCompile(`SPDX-License-Identifier: 0BSD\n// retry-toolbox/` + name + `, revision (\d+)\n`)
+	found := header.FindStringSubmatch(read(t, "snippets", name+".go"))
+	if found == nil {
+		t.Fatalf("%s has no licence and revision", name)
+	}
+	return found[1]
 }
 
 func write(t *testing.T, dir, name, text string) {
