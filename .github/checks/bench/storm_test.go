@@ -5,85 +5,144 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/failsafe-go/failsafe-go"
+	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
+	"github.com/failsafe-go/failsafe-go/adaptivethrottler"
 	"github.com/failsafe-go/failsafe-go/budget"
 	"github.com/failsafe-go/failsafe-go/bulkhead"
 	"github.com/failsafe-go/failsafe-go/circuitbreaker"
 	"github.com/failsafe-go/failsafe-go/failsafehttp"
+	"github.com/failsafe-go/failsafe-go/retrypolicy"
 	"github.com/hashicorp/go-retryablehttp"
 
 	"retry-toolbox/checks/storm"
+	"retry-toolbox/checks/web"
 )
 
-type policies = []failsafe.Policy[*http.Response]
+type (
+	policy       = failsafe.Policy[*http.Response]
+	retryBuilder = retrypolicy.Builder[*http.Response]
+)
 
-// failsafeWith gives each process its own policies.
-func failsafeWith(build func() policies) storm.Client {
-	return func(server http.RoundTripper) func(context.Context) bool {
-		return storm.NoRetry(failsafehttp.NewRoundTripper(server, build()...))
+// failsafeWith gives each process its own policies. build gets the retry policy, which goes outside the others.
+func failsafeWith(sc storm.Scenario, build func(retryBuilder) []policy) storm.Client {
+	return func(server http.RoundTripper) func(context.Context, string) bool {
+		retry := failsafeBackoff().WithMaxAttempts(cmp.Or(sc.MaxAttempts, 13))
+		return web.Get(failsafehttp.NewRoundTripper(server, build(retry)...))
 	}
 }
 
-// Over all the scenarios, a rate of 5% fails fewer calls than 2%, 10% or the default of 20%.
-func withBudget(rate float64) storm.Client {
-	return failsafeWith(func() policies {
-		return policies{failsafeBackoff().WithBudget(budget.NewBuilder().WithMaxRate(rate).Build()).Build()}
+// A retryChange adapts the retry policy to the policy inside it.
+type retryChange func(retryBuilder) retryBuilder
+
+func asItIs(b retryBuilder) retryBuilder        { return b }
+func threeAttempts(b retryBuilder) retryBuilder { return b.WithMaxAttempts(3) }
+
+func failsafeAround(sc storm.Scenario, change retryChange, inner func() policy) storm.Client {
+	return failsafeWith(sc, func(retry retryBuilder) []policy { return []policy{change(retry).Build(), inner()} })
+}
+
+func isServerFailure(resp *http.Response, err error) bool {
+	return err != nil || resp.StatusCode >= 500
+}
+
+// With room, the budget has its default. Near the limit, that fails almost every call, and 5% does better.
+func withBudget(sc storm.Scenario) []storm.Client {
+	of := func(settings budget.Builder) storm.Client {
+		return failsafeWith(sc, func(retry retryBuilder) []policy { return []policy{retry.WithBudget(settings.Build()).Build()} })
+	}
+	if sc.Workers == 0 {
+		return []storm.Client{of(budget.NewBuilder())}
+	}
+	return []storm.Client{of(budget.NewBuilder().WithMaxRate(0.05)), of(budget.NewBuilder().WithMaxRate(0.05).WithMinConcurrency(1))}
+}
+
+// Queueing helped no row much, so it is off.
+func withLimiter(sc storm.Scenario) []storm.Client {
+	defaults := func() policy { return adaptivelimiter.NewWithDefaults[*http.Response]() }
+	large := func() policy { return adaptivelimiter.NewBuilder[*http.Response]().WithLimits(1, 2000, 200).Build() }
+	return []storm.Client{failsafeAround(sc, asItIs, defaults), failsafeAround(sc, threeAttempts, defaults), failsafeAround(sc, asItIs, large)}
+}
+
+// Over all the scenarios, a period of 10 s fails fewer calls than the default minute, or a threshold of 50%.
+func withThrottler(sc storm.Scenario) (clients []storm.Client) {
+	throttler := func() policy {
+		return adaptivethrottler.NewBuilder[*http.Response]().HandleIf(isServerFailure).WithFailureRateThreshold(0.1, 0, 10*time.Second).Build()
+	}
+	stopIfThrottled := func(b retryBuilder) retryBuilder { return b.AbortOnErrors(adaptivethrottler.ErrExceeded) }
+	for _, change := range []retryChange{asItIs, threeAttempts, stopIfThrottled} {
+		clients = append(clients, failsafeAround(sc, change, throttler))
+	}
+	return clients
+}
+
+func withBreaker(sc storm.Scenario) storm.Client {
+	return failsafeAround(sc, asItIs, func() policy {
+		return circuitbreaker.NewBuilder[*http.Response]().HandleIf(isServerFailure).
+			WithFailureThreshold(5).WithDelay(time.Second).WithSuccessThreshold(2).Build()
 	})
 }
 
-// Over all the scenarios, this fails fewer calls than a breaker that opens for 2, 5 or 30 s, or at a failure rate of 50%.
-func withBreaker() policies {
-	failed := func(resp *http.Response, err error) bool { return err != nil || resp.StatusCode >= 500 }
-	breaker := circuitbreaker.NewBuilder[*http.Response]().HandleIf(failed).
-		WithFailureThreshold(5).WithDelay(time.Second).WithSuccessThreshold(2)
-	return policies{failsafeBackoff().Build(), breaker.Build()}
-}
-
-// The bulkheads of all processes together hold what the server can: up to 1 s of work.
+// The bulkheads of all processes together hold what the server can answer in half of its
+// timeout, or what its queue takes, and the calls that need no worker. With room, there are none.
 func withBulkhead(sc storm.Scenario) storm.Client {
-	holds := min(cmp.Or(sc.Queue, time.Second), time.Second) + sc.Latency
-	size := uint(holds.Seconds() * storm.Capacity / float64(max(sc.Processes, 1)))
-	return failsafeWith(func() policies {
-		limit := bulkhead.NewBuilder[*http.Response](size).WithMaxWaitTime(time.Second)
-		return policies{failsafeBackoff().Build(), limit.Build()}
+	if sc.Workers == 0 {
+		return failsafeWith(sc, func(retry retryBuilder) []policy { return []policy{retry.Build()} })
+	}
+	holds := float64(sc.Workers)*float64(cmp.Or(sc.Queue, sc.Timeout/2))/float64(sc.Usual.Takes) + sc.Others.Rate*sc.Others.Takes.Seconds()
+	size := max(uint(holds/float64(max(sc.Processes, 1))), 1)
+	return failsafeAround(sc, asItIs, func() policy {
+		return bulkhead.NewBuilder[*http.Response](size).WithMaxWaitTime(time.Second).Build()
 	})
 }
 
-func retryableHTTPDefaults(server http.RoundTripper) func(context.Context) bool {
-	return storm.NoRetry(retryableHTTP(func(*retryablehttp.Client) {})(server))
+func retryableHTTPDefaults(sc storm.Scenario) storm.Client {
+	wrap := retryableHTTP(func(c *retryablehttp.Client) { c.RetryMax = cmp.Or(sc.MaxAttempts, c.RetryMax+1) - 1 })
+	return func(server http.RoundTripper) func(context.Context, string) bool { return web.Get(wrap(server)) }
 }
 
-// stormCell is the mean of three runs.
-func stormCell(t *testing.T, sc storm.Scenario, client storm.Client) string {
-	const runs = 3
-	var failed, requests float64
-	for seed := range uint64(runs) {
-		got := sc.Run(t, seed, client)
-		failed, requests = failed+got.Failed/runs, requests+got.Requests/runs
+// stormCell is the mean of three runs, for the client that fails the fewest calls.
+func stormCell(t *testing.T, sc storm.Scenario, clients ...storm.Client) string {
+	var outcomes []storm.Outcome
+	for _, client := range clients {
+		outcomes = append(outcomes, sc.Mean(t, 3, client))
 	}
-	return fmt.Sprintf("%.1f%%, %.1f", failed, requests)
+	best := slices.MinFunc(outcomes, func(a, b storm.Outcome) int { return cmp.Compare(a.Failed, b.Failed) })
+	return fmt.Sprintf("%.1f%%, %.1f", best.Failed, best.Requests)
+}
+
+func stormRow(t *testing.T, sc storm.Scenario) []string {
+	name, gate := sc.Name, stormCell(t, sc, sc.Gate(0).RoundTrip)
+	if sc.Limit {
+		name = "**Limit:** " + name
+	}
+	if sc.Slots != 0 {
+		gate += fmt.Sprintf(" (`Slots: %d`: %s)", sc.Slots, stormCell(t, sc, sc.Gate(sc.Slots).RoundTrip))
+	}
+	return []string{
+		name, stormCell(t, sc, web.Get), stormCell(t, sc, sc.NoGate().RoundTrip), gate,
+		stormCell(t, sc, withBudget(sc)...), stormCell(t, sc, withLimiter(sc)...), stormCell(t, sc, withThrottler(sc)...),
+		stormCell(t, sc, withBulkhead(sc)), stormCell(t, sc, withBreaker(sc)), stormCell(t, sc, retryableHTTPDefaults(sc)),
+	}
 }
 
 func TestStorm(t *testing.T) {
-	table("Retry storms", "", "No retry", "Ours, no gate", "Ours, with a gate", "go-retryablehttp",
-		"failsafe, budget", "failsafe, breaker", "failsafe, bulkhead")
-	for _, sc := range storm.Scenarios {
-		cells := []string{sc.Name}
-		for _, client := range []storm.Client{
-			storm.NoRetry, storm.Setup(storm.NoGate).RoundTrip, storm.Gate(0).RoundTrip, retryableHTTPDefaults,
-			withBudget(0.05), failsafeWith(withBreaker), withBulkhead(sc),
-		} {
-			cells = append(cells, stormCell(t, sc, client))
+	rows := make([][]string, len(storm.Scenarios))
+	t.Run("rows", func(t *testing.T) {
+		for i, sc := range storm.Scenarios {
+			t.Run(sc.Name, func(t *testing.T) {
+				t.Parallel()
+				rows[i] = stormRow(t, sc)
+			})
 		}
-		if sc.Slots != 0 {
-			cells[0] = "**Limit:** " + cells[0]
-			cells[3] += fmt.Sprintf(" (`Slots: %d`: %s)", sc.Slots, stormCell(t, sc, storm.Gate(sc.Slots).RoundTrip))
-		}
+	})
+	table("Retry storms", "", "No retry", "Ours, no gate", "Ours, with a gate", "failsafe, budget", "failsafe, limiter",
+		"failsafe, throttler", "failsafe, bulkhead", "failsafe, breaker", "go-retryablehttp")
+	for _, cells := range rows {
 		row(cells...)
 	}
-	fmt.Printf("\nfailsafe's default budget gives %s in the first row, and one of 10%% gives %s in the second.\n",
-		stormCell(t, storm.Scenarios[0], withBudget(0.2)), stormCell(t, storm.Scenarios[1], withBudget(0.1)))
 }

@@ -55,11 +55,12 @@ var Scenarios = []Scenario{
 		Usual: Phase{Lasts: 600 * s, Rate: 10, Takes: 500 * ms}, Trouble: []Phase{{Lasts: time.Hour, Takes: 1500 * ms, Fails: 0.2}}}),
 	withRoom(Scenario{Name: "200 at once and no more, of 1 s; down for the first second", Limit: true, Slots: 200,
 		Usual: Phase{Takes: s}, Burst: 200, Trouble: []Phase{{Lasts: s, Refuses: 1}}}),
-	withRoom(Scenario{Name: "30 a second, of 2 s; down for 10 s", Limit: true, Usual: steady(30, 2*s), Trouble: down10}),
+	withRoom(Scenario{Name: "30 a second, of 5 s; down for 10 s", Limit: true, Usual: steady(30, 5*s), Trouble: down10}),
 
 	Outage,
 	nearItsLimit(Scenario{Name: "The same, from 30 processes", Usual: load70, Trouble: down10, Processes: 30}),
 	nearItsLimit(Scenario{Name: "The same at 85%, from 10 processes", Usual: load85, Trouble: down10, Processes: 10}),
+	nearItsLimit(Scenario{Name: "Twice the calls for 10 s", Usual: load70, Trouble: twice10}),
 	nearItsLimit(Scenario{Name: "Twice the calls for 10 s, from 10 processes, among as many cache hits",
 		Usual: load70, Trouble: twice10, Processes: 10, Others: Phase{Rate: 70, Takes: ms}}),
 	nearItsLimit(Scenario{Name: "Twice the calls for 10 s; a tenth are long polls of 20 s",
