@@ -354,8 +354,7 @@ type RetryGate struct {
 	// rarely, or in bursts. A negative number is an error.
 	Slots int
 
-	firsts  atomic.Int64 // the first attempts that are running
-	retries atomic.Int64 // the retries that are running
+	firsts, retries atomic.Int64 // how many first attempts, and how many retries, are running
 
 	mu       sync.Mutex // it guards the fields below, which record sets
 	usual    float64    // the mean of firsts over time
@@ -375,29 +374,27 @@ const retryGatePause = 100 * time.Millisecond
 // pass returns the result of try, unless g skips it. previous is the failure
 // before this attempt, or nil for a first attempt. A nil g skips nothing.
 func (g *RetryGate) pass(ctx context.Context, previous error, try func() error) error {
-	if g == nil {
+	switch {
+	case g == nil:
 		return try()
-	}
-	isRetry := previous != nil
-	if isRetry {
-		others := g.retries.Add(1) - 1
-		defer g.retries.Add(-1)
-		if !g.allowsRetry(g.firsts.Load(), others) {
-			return retryGateSkipped(previous)
-		}
-	} else {
+	case previous == nil:
 		g.firsts.Add(1)
 		defer g.firsts.Add(-1)
+	case g.admitRetry():
+		defer g.retries.Add(-1)
+	default:
+		return retryGateSkipped(previous)
 	}
 	err := try()
-	g.record(ctx, isRetry, err)
+	g.record(ctx, previous != nil, err)
 	return err
 }
 
-// allowsRetry reports whether a retry may start beside the attempts that are running.
-func (g *RetryGate) allowsRetry(firsts, retries int64) bool {
+// admitRetry reports whether a retry may start. If it may, it now counts as running.
+func (g *RetryGate) admitRetry() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	firsts, retries := g.firsts.Load(), g.retries.Load()
 
 	// When a server falls behind, its answers come later, and so more attempts are running.
 	serverKeepsUp := float64(firsts+retries) <= 2*g.usual
@@ -418,7 +415,11 @@ func (g *RetryGate) allowsRetry(firsts, retries int64) bool {
 	isPaused := time.Since(g.failedAt).Abs() < retryGatePause
 
 	// One retry needs no room, because it must find out when retries help again.
-	return !isPaused && (retries == 0 || (hasRoom && retriesHelp))
+	mayStart := !isPaused && (retries == 0 || (hasRoom && retriesHelp))
+	if mayStart {
+		g.retries.Add(1)
+	}
+	return mayStart
 }
 
 // record learns from an attempt that has returned err, and still counts as running.
