@@ -2,8 +2,8 @@
 //
 // SPDX-License-Identifier: 0BSD
 // retry-toolbox/download, revision 5
-// It needs retry-toolbox/retry_ctx, revision 5 and no other, in the same package.
-// It needs retry-toolbox/retry_ctx/retry_http.go, revision 4 and no other, in the same package.
+// It needs retry-toolbox/retry_ctx, revision 5 exactly, in the same package.
+// It needs retry-toolbox/retry_ctx/retry_http.go, revision 4 exactly, in the same package.
 //
 //	body, err := Download(ctx, Retrier{}, http.DefaultClient, url, 10<<20)
 //
@@ -71,8 +71,9 @@ var errDownloadStalled = &net.OpError{
 //
 // If a server gives neither a length nor chunks, HTTP cannot tell a lost
 // connection from the end of the body (RFC 9112, 6.3). Use a checksum there.
-// Do the same if client's transport ends a request by a plain cancel: Download cannot
-// see that, and the server may then end the body early with no error.
+//
+// If client's transport ends a request by a plain cancel, and not by a deadline,
+// Download cannot see that, and may return a part of the body as if it were whole.
 //
 // The text of its errors, also those given to r.OnError, shows no more of a URL
 // than its host, so it is safe to log. To say which file failed, add its name.

@@ -322,10 +322,10 @@ func (e *retrierEndedError) Error() string {
 // overloaded long after the outage. Longer waits and jitter do not end this,
 // because each call is still sent many times.
 //
-// A gate learns how many calls usually run at once. It lets retries start until
-// twice that many are running, because calls pile up when a server falls behind.
-// While retries keep failing, it lets only one run at a time, with a pause after
-// each failure. It never limits a first attempt.
+// A gate learns how many calls usually run at once. When a server falls behind, that
+// number grows. So a retry may start while at most twice as many attempts are running.
+// After a retry fails, the gate closes for a moment. After many have failed, it lets only
+// one run at a time, until several have succeeded. It never limits a first attempt.
 //
 // A retry that may not start is skipped: it uses up an attempt, and its caller goes
 // on to the next wait. If the caller gave up, it would miss the recovery. If it
@@ -356,7 +356,7 @@ type RetryGate struct {
 
 	firsts, retries atomic.Int64 // how many first attempts, and how many retries, are running
 
-	mu       sync.Mutex // it guards the fields below, which record sets
+	mu       sync.Mutex // it guards the fields below; the method record updates them
 	usual    float64    // the mean of firsts over time
 	seen     float64    // how much time usual covers, in units of one call's duration
 	failures int        // it rises when a retry fails, and falls when one succeeds
@@ -367,8 +367,9 @@ type RetryGate struct {
 // run. That error also matches the last real failure.
 var ErrRetrySkipped = errors.New("retry skipped")
 
-// retryGatePause is how long a gate stays closed after a retry fails. It is no longer
-// than the table's first wait, so that a caller that is alone is not skipped.
+// retryGatePause is how long a gate stays closed after a retry fails. A shorter wait
+// can be skipped even if there is only one caller. The table has no such wait, but your
+// own Delays may, and a near deadline shortens waits.
 const retryGatePause = 100 * time.Millisecond
 
 // pass returns the result of try, unless g skips it. previous is the failure
@@ -411,10 +412,10 @@ func (g *RetryGate) admitRetry() bool {
 	retriesHelp := g.failures < 10
 
 	// Retries that fail quickly do not pile up, so only a pause limits them.
-	// With Abs, a time far in the future does not count: see the clock in record.
+	// Abs ignores a failedAt that is far in the future, as it is when the clock goes back.
 	isPaused := time.Since(g.failedAt).Abs() < retryGatePause
 
-	// One retry needs no room, because it must find out when retries help again.
+	// Outside a pause, one retry may always run, so that the gate notices a recovery.
 	mayStart := !isPaused && (retries == 0 || (hasRoom && retriesHelp))
 	if mayStart {
 		g.retries.Add(1)
@@ -439,7 +440,7 @@ func (g *RetryGate) record(ctx context.Context, isRetry bool, err error) {
 		g.usual += (n - 1 - g.usual) / n / g.seen
 		g.failedAt = time.Time{}
 	case errors.Is(err, ErrNotRetryable), errors.Is(ctx.Err(), context.Canceled):
-		// The server has not failed.
+		// These do not count as failures of the server.
 	case isRetry:
 		// The limit lets a few successes open the gate again, however long the outage was.
 		g.failedAt, g.failures = time.Now(), min(g.failures+1, 20)

@@ -2,7 +2,7 @@
 //
 // SPDX-License-Identifier: 0BSD
 // retry-toolbox/retry_http, revision 4
-// It needs retry-toolbox/retry_ctx, revision 5 and no other, in the same package.
+// It needs retry-toolbox/retry_ctx, revision 5 exactly, in the same package.
 //
 // The waits are those of Retrier: by default 13 attempts, with 33 to 66 s of waiting.
 //
@@ -17,8 +17,8 @@
 // gate. RetryGate says why. Leave the gate out of a batch with a fixed number of workers.
 //
 // Set a deadline, with Client.Timeout or the request's context. Without one,
-// twelve answers of "Retry-After: 300" take more than an hour. Make it longer than
-// the API's rate-limit window: under 30 s, a limit for each minute fails most of a batch.
+// twelve answers of "Retry-After: 300" take more than an hour. Make it twice the
+// API's rate-limit window. With a limit for each minute, 30 s fails most of a batch.
 //
 // Set SendPingTimeout too. A dead HTTP/2 connection gives no error until a ping
 // fails, so without pings every attempt would use that connection again.
@@ -110,7 +110,8 @@ type RetryTransport struct {
 	Base http.RoundTripper
 }
 
-// RoundTrip sends req, and retries it if that is useful and safe: see verdict.
+// RoundTrip sends req, and retries it if that is useful and safe: see verdict. A request
+// that must not be applied twice is not retried in the last third of its time.
 //
 // When it gives up on a status, it returns that response, with its whole body, and
 // a nil error. It gives up before a wait would reach the deadline. In two cases there
@@ -168,7 +169,7 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		// Or wait. The error body is read during the wait, so a slow one does not delay the retry.
 		previous = failure
 		waited := time.After(wait)
-		a.resp = a.drain(min(max(wait, retryHTTPMinDrainTime), retryHTTPDrainTime))
+		a.drain(min(max(wait, retryHTTPMinDrainTime), retryHTTPDrainTime))
 		select {
 		case <-waited:
 		case <-req.Context().Done():
@@ -455,8 +456,8 @@ func (a *retryHTTPAttempt) fitsAfter(wait time.Duration, req *http.Request, star
 		need += a.took
 	}
 	if retryHTTPWhyUnsafe(req) != "" {
-		// If the deadline cuts a write, it is applied while its caller gets an error. A refusal
-		// is quick, and does not show how long the work takes. So keep the last third free.
+		// If the deadline interrupts a write, the server may apply it although the caller gets an
+		// error. A quick refusal does not show how long the work takes, so keep the last third free.
 		need = max(need, deadline.Sub(start)/3)
 	}
 	return !hasDeadline || time.Until(deadline)-wait >= need
@@ -466,25 +467,25 @@ func (a *retryHTTPAttempt) fitsAfter(wait time.Duration, req *http.Request, star
 // can HTTP/1.1 use the connection again. A body may never end, so after
 // limit it cancels the context. Close is not a documented way to end a Read.
 //
-// If the body was whole and is short enough to keep, drain returns the response,
-// with that body in memory. Otherwise it returns nil.
-func (a *retryHTTPAttempt) drain(limit time.Duration) *http.Response {
-	if a.resp == nil || a.resp.Body == nil {
-		return a.resp
+// The response stays in a, with its body in memory, only if that body is whole and short enough.
+func (a *retryHTTPAttempt) drain(limit time.Duration) {
+	resp := a.resp
+	if resp == nil || resp.Body == nil {
+		return
 	}
-	if a.resp.StatusCode == http.StatusSwitchingProtocols { // a cancel does not end the Read of a 101
-		_ = a.resp.Body.Close()
-		return nil
+	a.resp = nil
+	if resp.StatusCode == http.StatusSwitchingProtocols { // a cancel does not end the Read of a 101
+		_ = resp.Body.Close()
+		return
 	}
 	timer := time.AfterFunc(limit, a.cancel)
-	body, err := io.ReadAll(io.LimitReader(a.resp.Body, retryHTTPDrainBytes))
-	_ = a.resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, retryHTTPDrainBytes))
+	_ = resp.Body.Close()
 	inTime := timer.Stop() // after a cancel, a server may end the body early, and with no error
-	if !inTime || err != nil || len(body) > retryHTTPKeepBytes {
-		return nil
+	if inTime && err == nil && len(body) <= retryHTTPKeepBytes {
+		resp.Body = io.NopCloser(bytes.NewReader(body))
+		a.resp = resp
 	}
-	a.resp.Body = io.NopCloser(bytes.NewReader(body))
-	return a.resp
 }
 
 // A retryHTTPBody releases its attempt's context when it ends or is closed. Some

@@ -62,7 +62,7 @@ type retryHTTPAnswer struct {
 	date         string
 	body         string // "" means retryHTTPResponseBody
 	bodyTakes    time.Duration
-	bodyErr      error // what a read returns if it is cancelled; nil means the context's error
+	bodyErr      error // what a read returns, after bodyTakes or a cancel
 	err          error
 	handshakeErr error // nil means err
 	trace        retryHTTPTrace
@@ -105,8 +105,8 @@ func (b *retryHTTPFakeBody) Read(p []byte) (int, error) {
 	if !b.isOpen() {
 		return 0, fs.ErrClosed
 	}
-	if err := retryHTTPFakeWork(b.ctx, b.takes); err != nil {
-		return 0, cmp.Or(b.err, err)
+	if err := cmp.Or(b.err, retryHTTPFakeWork(b.ctx, b.takes)); err != nil {
+		return 0, err
 	}
 	b.takes = 0
 	return b.Reader.Read(p)
@@ -554,6 +554,7 @@ func TestRetryTransportNamesTheLastFailureIfItKeptNoResponse(t *testing.T) {
 		{name: "a slow body", text: status, second: retryHTTPAnswer{status: 429, bodyTakes: time.Hour}},
 		{name: "a slow body that then ends cleanly", text: status,
 			second: retryHTTPAnswer{status: 429, bodyTakes: time.Hour, bodyErr: io.EOF}},
+		{name: "a body that fails", text: status, second: retryHTTPAnswer{status: 429, bodyErr: io.ErrUnexpectedEOF}},
 		{name: "a network failure after a response", text: "EOF", second: retryHTTPAnswer{err: io.EOF}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -571,6 +572,26 @@ func TestRetryTransportLeavesRoomForASlowAttemptAfterASkip(t *testing.T) {
 	r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{time.Millisecond}, MaxAttempts: math.MaxInt}
 	answers := []retryHTTPAnswer{{status: 503, takes: takes}}
 	runRetryHTTP(t, retryHTTPRun{retrier: r, deadline: deadline, answers: answers}).wantAttempts(t, 2)
+
+	answers[0].body, r.Gate = strings.Repeat("x", wantRetryHTTPKeepBytes+1), new(RetryGate)
+	runRetryHTTP(t, retryHTTPRun{retrier: r, deadline: deadline, answers: answers}).wantError(t, ErrRetriesExhausted)
+}
+
+func TestRetryTransportDoesNotCloseTheGateOnACallersCancel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{time.Millisecond}}
+		get := func(second retryHTTPAnswer) (attempts int) {
+			base := &retryHTTPRun{answers: []retryHTTPAnswer{{err: io.EOF}, second}}
+			req, _ := http.NewRequestWithContext(t.Context(), "GET", "http://host/", nil)
+			cancelRetryHTTPAfter(time.Second)(req)
+			_, _ = RetryTransport{Retrier: r, Base: base}.RoundTrip(req) //nolint:bodyclose // There is none.
+			return len(base.seen)
+		}
+		get(retryHTTPAnswer{takes: time.Hour})
+		if get(retryHTTPAnswer{err: io.EOF}) != 2 {
+			t.Fatal("the next caller's retry was skipped")
+		}
+	})
 }
 
 func TestRetryTransportTellsOnErrorTheRequestAndTheResponse(t *testing.T) {
@@ -744,7 +765,8 @@ func TestRetryTransportKeepsTheLastThirdFreeOnlyForAnUnsafeRequest(t *testing.T)
 			for _, refusal := range []retryHTTPAnswer{{status: 429}, {err: errRetryHTTPDial, trace: retryHTTPNoConn}} {
 				r := Retrier{Delays: []time.Duration{delay}, MaxAttempts: math.MaxInt}
 				run := runRetryHTTP(t, retryHTTPRun{
-					method: c.method, header: c.header, retrier: r, deadline: deadline, answers: []retryHTTPAnswer{refusal},
+					method: c.method, header: c.header, answers: []retryHTTPAnswer{refusal},
+					retrier: r, deadline: deadline,
 				})
 				if early := c.givesUpAt - run.took; early < 0 || early > 4*(delay+wantRetryHTTPReadTime) {
 					t.Fatalf("%+v: gave up after %v, want just before %v", refusal, run.took, c.givesUpAt)
@@ -752,6 +774,11 @@ func TestRetryTransportKeepsTheLastThirdFreeOnlyForAnUnsafeRequest(t *testing.T)
 			}
 		})
 	}
+}
+
+func TestRetryTransportKeepsMoreThanAThirdFreeAfterASlowRefusal(t *testing.T) {
+	answers := []retryHTTPAnswer{{status: 429, takes: 3 * time.Second}}
+	runRetryHTTP(t, retryHTTPRun{method: "POST", deadline: 5 * time.Second, answers: answers}).wantAttempts(t, 1)
 }
 
 func TestRetryTransportUsesTheTimeLeftIfItHasNoResponseToKeep(t *testing.T) {
@@ -917,6 +944,18 @@ func TestRetryTransportDoesNotWrapAnUpgradeOrAMissingBody(t *testing.T) {
 			t.Fatalf("%d: the response is not for the caller's request", status)
 		}
 	}
+}
+
+func TestRetryTransportKeepsAResponseWithAMissingBodyAfterASkip(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := &retryHTTPStub{resp: &http.Response{StatusCode: 503}}
+		r := Retrier{Gate: new(RetryGate), Delays: []time.Duration{time.Millisecond}, MaxAttempts: 3}
+		req, _ := http.NewRequestWithContext(t.Context(), "GET", "http://host/", nil)
+		resp, err := RetryTransport{Retrier: r, Base: base}.RoundTrip(req) //nolint:bodyclose // There is none.
+		if resp != base.resp {
+			t.Fatalf("got %v and %v, want Base's response", resp, err)
+		}
+	})
 }
 
 func TestRetryTransportReportsABaseThatReturnsNothing(t *testing.T) {
