@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"strconv"
 	"strings"
@@ -16,12 +17,13 @@ import (
 	"retry-toolbox/checks/snippets"
 )
 
-// arrive starts calls at a steady rate, and waits for them.
+// arrive starts calls at random times, and waits for them.
 func arrive(calls, perSecond int, call func(id string)) {
+	random := rand.New(rand.NewPCG(1, 1)) //nolint:gosec // Seeded, to be repeatable.
 	var all sync.WaitGroup
 	for id := range calls {
 		all.Go(func() { call(strconv.Itoa(id)) })
-		time.Sleep(time.Second / time.Duration(perSecond))
+		time.Sleep(time.Duration(random.ExpFloat64() * float64(time.Second) / float64(perSecond)))
 	}
 	all.Wait()
 }
@@ -61,15 +63,18 @@ func TestUnderSteady429sEachCallerGetsItsOwnDespiteTheGate(t *testing.T) {
 	})
 }
 
-// limitedTo accepts a number of requests in each second, and works on each for a second.
+// limitedTo is a token bucket. It accepts a number of requests a second, and works on each for a second.
 // It refuses the others in 5 ms. A request that it accepts is applied, even if its caller leaves.
-func limitedTo(perSecond int, applied *sync.Map) Stub {
+func limitedTo(perSecond float64, applied *sync.Map) Stub {
 	var mu sync.Mutex
-	seen := map[int64]int{}
+	tokens, filledAt := 0.0, time.Now()
 	return func(req *http.Request) (*http.Response, error) {
 		mu.Lock()
-		seen[time.Now().Unix()]++
-		isAccepted := seen[time.Now().Unix()] <= perSecond
+		tokens, filledAt = min(tokens+perSecond*time.Since(filledAt).Seconds(), perSecond), time.Now()
+		isAccepted := tokens >= 1
+		if isAccepted {
+			tokens--
+		}
 		mu.Unlock()
 		status, takes := http.StatusTooManyRequests, 5*time.Millisecond
 		if isAccepted {
@@ -87,24 +92,26 @@ func limitedTo(perSecond int, applied *sync.Map) Stub {
 
 func TestARateLimitedPostIsNeverAppliedWhileItsCallerGetsAnError(t *testing.T) {
 	for name, gate := range map[string]*snippets.RetryGate{"no gate": nil, "a gate": {}} {
-		synctest.Test(t, func(t *testing.T) {
-			var applied sync.Map
-			var wrong atomic.Int32
-			transport := snippets.RetryTransport{Base: limitedTo(20, &applied), Retrier: snippets.Retrier{Gate: gate}}
-			client := &http.Client{Transport: transport, Timeout: 10 * time.Second}
-			const calls = 3600
-			arrive(calls, 30, func(id string) {
-				got, want := Send(t.Context(), client, "POST", "http://host/?"+id, strings.NewReader("pay")), "429"
-				if _, ok := applied.Load(id); ok {
-					want = "201"
-				}
-				if got.String() != want {
-					wrong.Add(1)
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var applied sync.Map
+				var wrong atomic.Int32
+				transport := snippets.RetryTransport{Base: limitedTo(20, &applied), Retrier: snippets.Retrier{Gate: gate}}
+				client := &http.Client{Transport: transport, Timeout: 10 * time.Second}
+				const calls = 3600
+				arrive(calls, 30, func(id string) {
+					got, want := Send(t.Context(), client, "POST", "http://host/?"+id, strings.NewReader("pay")), "429"
+					if _, ok := applied.Load(id); ok {
+						want = "201"
+					}
+					if got.String() != want {
+						wrong.Add(1)
+					}
+				})
+				if wrong.Load() > 0 {
+					t.Errorf("%d of %d callers got no 201 for a POST that was applied, or no 429 for one that was not", wrong.Load(), calls)
 				}
 			})
-			if wrong.Load() > 0 {
-				t.Errorf("%s: %d of %d callers got no 201 for a POST that was applied, or no 429 for one that was not", name, wrong.Load(), calls)
-			}
 		})
 	}
 }
