@@ -22,7 +22,8 @@
 // Do not retry work that is unsafe to do twice, such as a payment with no
 // idempotency key: a call that timed out may still have succeeded. If f retries
 // too, 13 calls become 169, unless f returns NoRetry(inner.Do(...)). If new calls
-// keep arriving, retries can keep a server overloaded: see RetryGate.
+// keep arriving, retries can keep a server overloaded: see RetryGate. It is the last
+// part of this file, and you need not read it if you use no gate.
 
 package main
 

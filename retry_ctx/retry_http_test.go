@@ -33,9 +33,9 @@ import (
 // When you tailor the snippet, change these lines to match.
 
 const wantRetryHTTPReadTime = 20 * time.Millisecond
-const wantRetryHTTPDrainBytes, wantRetryHTTPDrainTime = 64 << 10, 250 * time.Millisecond
 const wantRetryHTTPMinDrainTime = 20 * time.Millisecond
 const wantRetryHTTPKeepBytes = 4 << 10
+const wantRetryHTTPDrainBytes, wantRetryHTTPDrainTime = 64 << 10, 250 * time.Millisecond
 const wantRetryHTTPUnknownHostRetried = false
 
 const retryHTTPRequestBody, retryHTTPResponseBody = "pay 10", "an answer"
