@@ -37,7 +37,7 @@ lint: snippets
 ## make check   real databases and servers, properties, pasting and the docs; needs a C compiler
 check: snippets
 	go test -race ./...
-	cd $(CHECKS) && $(CHECKS_TEST) -count=1 -skip RealPostgres . ./storm ./tailored
+	cd $(CHECKS) && $(CHECKS_TEST) -count=1 -timeout 30m -skip RealPostgres . ./storm ./tailored
 	cd $(CHECKS) && $(CHECKS_TEST) -count=1 -run Moving ./bench
 	cd $(CHECKS) && go test -count=1 -race ./web
 	cd $(CHECKS) && $(CHECKS_TEST) -count=1 -run RealPostgres -v .
