@@ -323,8 +323,8 @@ func (e *retrierEndedError) Error() string {
 // overloaded long after the outage. Longer waits and jitter do not end this,
 // because each call is still sent many times.
 //
-// A gate learns how many calls usually run at once. When a server falls behind, that
-// number grows. So a retry may start while at most twice as many attempts are running.
+// A gate learns how many calls usually run at once. When a server falls behind, more
+// than that are running. So a retry may start while at most twice the usual number run.
 // After a retry fails, the gate closes for a moment. After many have failed, it lets only
 // one run at a time, until several have succeeded. It never limits a first attempt.
 //
@@ -343,6 +343,9 @@ func (e *retrierEndedError) Error() string {
 // An attempt counts as running until f returns, so give f a deadline. Use no gate for
 // an f that lasts long, such as a long poll or a connection. It would teach the gate
 // that many more calls are usual than the server can work on.
+//
+// If a call takes 5 s or more, the gate opens so slowly after an outage that it saves
+// few of the waiting calls. Slots does not change that.
 //
 // A gate limits only retries, and only in its own process. A server that is near its
 // limit and has very many callers must refuse work itself. If it does not, retries
@@ -368,9 +371,9 @@ type RetryGate struct {
 // run. That error also matches the last real failure.
 var ErrRetrySkipped = errors.New("retry skipped")
 
-// retryGatePause is how long a gate stays closed after a retry fails. A shorter wait
-// can be skipped even if there is only one caller. The table has no such wait, but your
-// own Delays may, and a near deadline shortens waits.
+// retryGatePause is how long a gate stays closed after a retry fails. After a shorter
+// wait, a retry can be skipped even if there is only one caller. The table has no such
+// wait, but your own Delays may, and a near deadline shortens waits.
 const retryGatePause = 100 * time.Millisecond
 
 // pass returns the result of try, unless g skips it. previous is the failure

@@ -17,8 +17,9 @@
 // gate. RetryGate says why. Leave the gate out of a batch with a fixed number of workers.
 //
 // Set a deadline, with Client.Timeout or the request's context. Without one,
-// twelve answers of "Retry-After: 300" take more than an hour. Make it twice the
-// API's rate-limit window. With a limit for each minute, 30 s fails most of a batch.
+// twelve answers of "Retry-After: 300" take more than an hour. Make it at least
+// twice the API's rate-limit window. If that window is a minute and the deadline is
+// 30 s, most requests of a large batch fail.
 //
 // Set SendPingTimeout too. A dead HTTP/2 connection gives no error until a ping
 // fails, so without pings every attempt would use that connection again.
@@ -83,7 +84,8 @@ const retryHTTPKeepBytes = 4 << 10
 // A PUT or a DELETE is retried, unless it has a condition such as If-Match. If an
 // API has its own header for a condition, add it to the list in retryHTTPWhyUnsafe.
 // A PUT that appends is not safe either. This line makes sure that its body is sent
-// once. It does nothing for an empty body, and it stops a 307 or 308 from being followed:
+// once. It does not protect a request with no body, such as an empty PUT or most
+// DELETEs, and it stops a 307 or 308 from being followed:
 //
 //	req.GetBody = nil
 //
@@ -111,12 +113,14 @@ type RetryTransport struct {
 }
 
 // RoundTrip sends req, and retries it if that is useful and safe: see verdict. A request
-// that must not be applied twice is not retried in the last third of its time.
+// that must not be applied twice is not retried in the last third of the time
+// from its start to its deadline.
 //
 // When it gives up on a status, it returns that response, with its whole body, and
 // a nil error. It gives up before a wait would reach the deadline. In two cases there
-// is only an error, which names the status: the deadline passed during a later attempt,
-// or the gate skipped the later attempts and the body was too long or too slow to keep.
+// is only an error, which names the status: the context ended before a later attempt
+// was answered, or the gate skipped the later attempts and the body was too long or
+// too slow to keep.
 //
 // A permanent error comes back as Base returned it. Any other error may be wrapped in
 // a *[RetryTransportError], so do not compare it with ==. In that wrapper, [errors.Is]

@@ -136,8 +136,8 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 //   - check rows.Err(), or a busy error looks like the end of the rows;
 //   - leave Commit and Rollback to RetryTx.
 func RetryTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.Tx) error) error {
-	// The ROLLBACK after a failed COMMIT needs the connection, and db.BeginTx
-	// would return it to the pool too soon.
+	// Hold a sql.Conn, because the ROLLBACK after a failed COMMIT needs it.
+	// db.BeginTx would return the connection to the pool too soon.
 	var conn *sql.Conn
 	release := func() {
 		if conn != nil {
