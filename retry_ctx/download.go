@@ -1,9 +1,9 @@
 // An HTTP download that returns the whole body, or an error and nothing.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/download, revision 5
-// It needs retry-toolbox/retry_ctx, revision 5 exactly, in the same package.
-// It needs retry-toolbox/retry_ctx/retry_http.go, revision 4 exactly, in the same package.
+// retry-toolbox/download, revision 6
+// It needs retry-toolbox/retry_ctx, revision 6 exactly, in the same package.
+// It needs retry-toolbox/retry_ctx/retry_http.go, revision 5 exactly, in the same package.
 //
 //	body, err := Download(ctx, Retrier{}, http.DefaultClient, url, 10<<20)
 //

@@ -1,7 +1,7 @@
 // Retry for a service: deadlines, jitter, Retry-After, and errors that say why it stopped.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_ctx, revision 5
+// retry-toolbox/retry_ctx, revision 6
 //
 // The waits are tenths of a second, plus a random part (jitter): 13 calls, with
 // 33 to 66 s of waiting in all.
@@ -318,44 +318,40 @@ func (e *retrierEndedError) Error() string {
 }
 
 // A RetryGate prevents a retry storm. During an outage, callers that wait to retry
-// pile up. When the server comes back, their retries and the new calls are more
-// than it can handle. So calls time out and are retried too, and the server stays
-// overloaded long after the outage. Longer waits and jitter do not end this,
-// because each call is still sent many times.
+// pile up. When the server comes back, their retries and the new calls overload it, so
+// more calls time out and are retried. Longer waits and jitter do not end this.
 //
-// A gate learns how many calls usually run at once. When a server falls behind, more
-// than that are running. So a retry may start while at most twice the usual number run.
-// After a retry fails, the gate closes for a moment. After many have failed, it lets only
-// one run at a time, until several have succeeded. It never limits a first attempt.
+// A gate never limits a first attempt. From those that succeed, it learns how many
+// usually run at once. It also counts failed retries: each adds 1, up to 20, and a retry
+// that succeeds or returns [NoRetry] takes 2 off. The count goes to 0 when an attempt ends
+// and none has failed for 3 s. A NoRetry or a cancel is no failure. A retry may start if
+//   - no other retry is running; or
+//   - the count is under 10, and at most twice the usual number of attempts are running; or
+//   - the count is 0, and at most one retry is running for each eight first attempts.
+//
+// But after a retry fails, none starts for 100 ms, or until an attempt succeeds.
 //
 // A retry that may not start is skipped: it uses up an attempt, and its caller goes
-// on to the next wait. If the caller gave up, it would miss the recovery. If it
-// waited in a queue, its turn would come just before its deadline, and the server's
-// work would be wasted.
+// on to the next wait. If the caller gave up, it would miss the recovery. In a queue,
+// its turn would come just before its deadline, and the server's work would be wasted.
 //
-// Use a gate when calls keep arriving while others wait, as in a server's handlers.
-// Leave it out of a batch or a command with a fixed number of workers. They cannot
-// pile up, and a gate only slows them or fails them.
+// How to choose:
+//   - Use a gate if calls keep arriving while others wait, as in a server's handlers.
+//     Give f a deadline, because an attempt counts as running until f returns.
+//   - Use none for a fixed number of workers, as in a batch: they cannot pile up, and a
+//     gate only slows or fails them. Use none for a long poll or a connection, either.
+//   - Set Slots if slow calls come rarely or in bursts, if first attempts usually fail
+//     (a 202), or if some attempts hang. A gate cannot learn its size from those.
 //
-// A gate remembers, so make one for each service, and a new one for each test. Calls
-// that always fail close it for the others, unless they return [NoRetry].
+// After an outage, a gate needs a few seconds, and the time of a few calls, to serve all
+// who wait. A caller with a shorter deadline can still fail. A gate limits only its own
+// process, so a server that is near its limit and has very many callers must refuse work itself.
 //
-// An attempt counts as running until f returns, so give f a deadline. Use no gate for
-// an f that lasts long, such as a long poll or a connection. It would teach the gate
-// that many more calls are usual than the server can work on.
-//
-// If a call takes 5 s or more, the gate opens so slowly after an outage that it saves
-// few of the waiting calls. Slots does not change that.
-//
-// A gate limits only retries, and only in its own process. A server that is near its
-// limit and has very many callers must refuse work itself. If it does not, retries
-// can fail more calls than they save, even with a gate.
-//
-// The zero value is ready to use. Do not copy or change a gate after its first use.
+// The zero value is ready to use. Make one for each service, and a new one for each
+// test. Do not copy or change a gate after its first use.
 type RetryGate struct {
-	// Slots is the most retries that may run at once. 0 means that the gate sizes
-	// itself. Set it only if the gate cannot learn the size: for slow calls that come
-	// rarely, or in bursts. A negative number is an error.
+	// Slots, if positive, is the most retries that may run at once. It replaces the three
+	// conditions above, and only the pause of 100 ms remains. A negative number is an error.
 	Slots int
 
 	firsts, retries atomic.Int64 // how many first attempts, and how many retries, are running
@@ -363,18 +359,23 @@ type RetryGate struct {
 	mu       sync.Mutex // it guards the fields below; the method record updates them
 	usual    float64    // the mean of firsts over time
 	seen     float64    // how much time usual covers, in units of one call's duration
-	failures int        // it rises when a retry fails, and falls when one succeeds
-	failedAt time.Time  // when a retry last failed, unless an attempt has succeeded since
+	failures int        // the count of failed retries
+	failedAt time.Time  // when any attempt last failed
+	pausedAt time.Time  // when a retry last failed, unless an attempt has succeeded since
 }
+
+// The numbers in the rule of a [RetryGate].
+const retryGateTimesUsual = 2     // times usual: the most running attempts that leave room for a retry
+const retryGateFirstsPerRetry = 8 // the running first attempts that make room for one more retry
+const retryGateMemory = 1000      // usual forgets traffic after about this many call durations
+const retryGateSuccessWeight = 2  // so the count grows only if more than two retries in three fail
+const retryGateFailuresToClose, retryGateMostFailures = 10, 20
+const retryGateQuiet = 3 * time.Second        // with less, a gate opens while the server's queue is still long
+const retryGatePause = 100 * time.Millisecond // after a shorter wait, even a lone caller can be skipped
 
 // ErrRetrySkipped is in the error of an attempt that a [RetryGate] did not let
 // run. That error also matches the last real failure.
 var ErrRetrySkipped = errors.New("retry skipped")
-
-// retryGatePause is how long a gate stays closed after a retry fails. After a shorter
-// wait, a retry can be skipped even if there is only one caller. The table has no such
-// wait, but your own Delays may, and a near deadline shortens waits.
-const retryGatePause = 100 * time.Millisecond
 
 // pass returns the result of try, unless g skips it. previous is the failure
 // before this attempt, or nil for a first attempt. A nil g skips nothing.
@@ -402,56 +403,59 @@ func (g *RetryGate) admitRetry() bool {
 	firsts, retries := g.firsts.Load(), g.retries.Load()
 
 	// When a server falls behind, its answers come later, and so more attempts are running.
-	serverKeepsUp := float64(firsts+retries) <= 2*g.usual
+	serverKeepsUp := float64(firsts+retries) <= retryGateTimesUsual*g.usual
+
+	// Retries that keep failing only add load. This also corrects a usual that is too high.
+	retriesHelp := g.failures < retryGateFailuresToClose
 
 	// Traffic can grow faster than usual does. So while retries succeed, a few more may run.
-	fitsNewTraffic := g.failures == 0 && retries <= firsts/8
+	fitsNewTraffic := g.failures == 0 && retries <= firsts/retryGateFirstsPerRetry
 
-	hasRoom := serverKeepsUp || fitsNewTraffic
+	// There is always room for one retry, so that the gate notices a recovery.
+	hasRoom := retries == 0 || (serverKeepsUp && retriesHelp) || fitsNewTraffic
 	if g.Slots > 0 {
 		hasRoom = retries < int64(g.Slots)
 	}
 
-	// Retries that keep failing only add load. This also corrects a usual that is too high.
-	retriesHelp := g.failures < 10
-
 	// Retries that fail quickly do not pile up, so only a pause limits them.
-	// Abs ignores a failedAt that is far in the future, as it is when the clock goes back.
-	isPaused := time.Since(g.failedAt).Abs() < retryGatePause
-
-	// Outside a pause, one retry may always run, so that the gate notices a recovery.
-	mayStart := !isPaused && (retries == 0 || (hasRoom && retriesHelp))
-	if mayStart {
-		g.retries.Add(1)
+	// Abs ignores a pausedAt that is far in the future, as it is when the clock goes back.
+	isPaused := time.Since(g.pausedAt).Abs() < retryGatePause
+	if isPaused || !hasRoom {
+		return false
 	}
-	return mayStart
+	g.retries.Add(1)
+	return true
 }
 
 // record learns from an attempt that has returned err, and still counts as running.
 func (g *RetryGate) record(ctx context.Context, isRetry bool, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+
+	// Forget old trouble. First attempts that succeed are no proof that it is over, because
+	// some succeed in an overload too. The clock goes back for each test under testing/synctest.
+	if quiet := time.Since(g.failedAt); quiet >= retryGateQuiet || quiet < 0 {
+		g.pausedAt, g.failures = time.Time{}, 0
+	}
 	switch {
-	case err == nil && isRetry:
-		// A success counts twice, so failures grows only if more than two retries in three fail.
-		g.failedAt, g.failures = time.Time{}, max(g.failures-2, 0)
+	case isRetry && (err == nil || errors.Is(err, ErrNotRetryable)): // "not found" is an answer too
+		g.pausedAt, g.failures = time.Time{}, max(g.failures-retryGateSuccessWeight, 0)
 	case err == nil:
 		// While n calls run at once, about n of them end in one call's duration. So this
 		// one stands for 1/n of that time, and the mean needs no clock. If all had the
 		// same weight, the many calls of a short pile-up would make it look usual.
+		// The mean takes n - 1, because a call always sees itself, even on an idle server.
 		n := float64(g.firsts.Load())
-		g.seen = min(g.seen+1/n, 1000) // the limit makes it forget old traffic, slowly
+		g.seen = min(g.seen+1/n, retryGateMemory)
 		g.usual += (n - 1 - g.usual) / n / g.seen
-		g.failedAt = time.Time{}
+		g.pausedAt = time.Time{}
 	case errors.Is(err, ErrNotRetryable), errors.Is(ctx.Err(), context.Canceled):
 		// These do not count as failures of the server.
 	case isRetry:
 		// The limit lets a few successes open the gate again, however long the outage was.
-		g.failedAt, g.failures = time.Now(), min(g.failures+1, 20)
-	case g.failedAt.After(time.Now()):
-		// The clock went back, as it does for each test under testing/synctest.
-		// Forget the old failure, or it would close the gate a second time.
-		g.failedAt = time.Time{}
+		g.failedAt, g.pausedAt, g.failures = time.Now(), time.Now(), min(g.failures+1, retryGateMostFailures)
+	default:
+		g.failedAt = time.Now()
 	}
 }
 

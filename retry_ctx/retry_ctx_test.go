@@ -28,9 +28,9 @@ var wantRetrierWaits = []time.Duration{1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 
 const wantRetrierUnit = 100 * time.Millisecond
 const wantMaxRetryAfter = 5 * time.Minute
 const wantRetrierJitter = true
-const wantRetryGatePause = 100 * time.Millisecond
+const wantRetryGatePause, wantRetryGateQuiet = 100 * time.Millisecond, 3 * time.Second
 const wantRetryGateTimesUsual, wantRetryGateFirstsPerRetry, wantRetryGateMemory = 2, 8, 1000
-const wantRetryGateFailuresToClose, wantRetryGateMostFailures = 10, 20
+const wantRetryGateFailuresToClose, wantRetryGateMostFailures, wantRetryGateSuccessWeight = 10, 20, 2
 
 var errRetrier503, errRetrierCause = errors.New("503"), errors.New("shutting down")
 
@@ -429,7 +429,8 @@ func TestRetryGateRunsOnlyItsSlotsAtOnceAndGetsThemBack(t *testing.T) {
 	for _, slots := range []int{1, 3, 100} {
 		synctest.Test(t, func(t *testing.T) {
 			gate := &RetryGate{Slots: slots}
-			teachRetryGate(gate, 10, 10) // what it learns must not matter
+			teachRetryGate(gate, 10, 10) // neither the traffic nor the failures may matter
+			endRetryGateRetries(t, gate, wantRetryGateMostFailures, errRetrier503)
 			wantRetryGateRoom(t, gate, slots, slots)
 			wantRetryGateRoom(t, gate, slots, slots)
 		})
@@ -486,24 +487,35 @@ func TestRetryGateMakesRoomForNewTrafficUntilARetryFails(t *testing.T) {
 }
 
 func TestRetryGateRunsOneRetryAtATimeWhileRetriesKeepFailing(t *testing.T) {
-	const slots, toClose = 5, wantRetryGateFailuresToClose
-	const toOpen = (wantRetryGateMostFailures-toClose)/2 + 1 // a success cancels two failures
+	const usual, toClose, quiet = 3, wantRetryGateFailuresToClose, wantRetryGateQuiet - wantRetryGatePause
+	const room = wantRetryGateTimesUsual * usual
+	const toOpen = (wantRetryGateMostFailures-toClose)/wantRetryGateSuccessWeight + 1
 	for _, c := range []struct {
 		name                          string
-		before, failures, after, want int // before and after are retries that succeed
+		before, failures, after, want int           // before and after are retries that return answer
+		answer, first                 error         // first is the result of a first attempt that follows them all
+		wait                          time.Duration // after that, and after the pause
 	}{
-		{name: "a few failures", failures: toClose - 1, want: slots},
+		{name: "a few failures", failures: toClose - 1, want: room},
 		{name: "many failures", failures: toClose, want: 1},
 		{name: "old successes are not saved up", before: 100, failures: toClose, want: 1},
 		{name: "too few successes after an outage", failures: 100, after: toOpen - 1, want: 1},
-		{name: "enough successes after an outage", failures: 100, after: toOpen, want: slots},
+		{name: "enough successes after an outage", failures: 100, after: toOpen, want: room},
+		{name: "NoRetry is a success", failures: 100, after: toOpen, answer: NoRetry(errRetrier503), want: room},
+		{name: "too soon after the last failure", failures: 100, wait: quiet - 1, want: 1},
+		{name: "long after the last failure", failures: 100, wait: quiet, want: room},
+		{name: "a first attempt's failure counts", failures: 100, first: errRetrier503, wait: quiet, want: 1},
+		{name: "NoRetry is no failure", failures: 100, first: NoRetry(errRetrier503), wait: quiet, want: room},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				gate := &RetryGate{Slots: slots}
-				endRetryGateRetries(t, gate, c.before, nil)
+				gate := new(RetryGate)
+				teachRetryGate(gate, usual+1, wantRetryGateMemory)
+				endRetryGateRetries(t, gate, c.before, c.answer)
 				endRetryGateRetries(t, gate, c.failures, errRetrier503)
-				endRetryGateRetries(t, gate, c.after, nil)
+				endRetryGateRetries(t, gate, c.after, c.answer)
+				retrierRun{retrier: Retrier{Gate: gate, MaxAttempts: 1}, errs: []error{c.first}}.do(t)
+				time.Sleep(c.wait)
 				wantRetryGateRoom(t, gate, c.want, c.want)
 			})
 		})

@@ -1,8 +1,8 @@
 // Retry for any *http.Client: it retries a request only when that is useful and safe.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_http, revision 4
-// It needs retry-toolbox/retry_ctx, revision 5 exactly, in the same package.
+// retry-toolbox/retry_http, revision 5
+// It needs retry-toolbox/retry_ctx, revision 6 exactly, in the same package.
 //
 // The waits are those of Retrier: by default 13 attempts, with 33 to 66 s of waiting.
 //

@@ -9,13 +9,15 @@ import (
 
 // A call is one caller's GET, with all its attempts.
 type call struct {
-	at      time.Duration // from the start of the trouble
-	isOther bool          // it is one of Scenario.Others
-	process int           // modulo their number
-	luck    rand.PCG      // for its requests, so that its first one is the same for every client
+	at       time.Duration // from the start of the trouble
+	isOther  bool          // it is one of Scenario.Others
+	isDoomed bool          // it is one of Scenario.Doomed
+	process  int           // modulo their number
+	luck     rand.PCG      // for its requests, so that its first one is the same for every client
 
 	requests  int
 	succeeded bool
+	notFound  bool // it got a 404
 }
 
 func seeded(seed uint64) *rand.Rand {
@@ -33,7 +35,7 @@ func (sc Scenario) calls(seed uint64) (calls []call) {
 		calls = append(calls, c)
 	}
 	arrive := func(isOther bool, phaseAt func(time.Duration) Phase) {
-		for at := -sc.Usual.Lasts; at < sc.Counted && phaseAt(at).Rate > 0; {
+		for at := -sc.Usual.Lasts; at < sc.Until+sc.After && phaseAt(at).Rate > 0; {
 			add(at, isOther)
 			at += time.Duration(random.ExpFloat64() / phaseAt(at).Rate * float64(time.Second))
 		}
@@ -44,18 +46,21 @@ func (sc Scenario) calls(seed uint64) (calls []call) {
 		add(0, false)
 	}
 	slices.SortFunc(calls, func(a, b call) int { return cmp.Compare(a.at, b.at) })
+	for i := range sc.Doomed {
+		calls[i].isDoomed = true
+	}
 	return calls
 }
 
-func outcomeOf(calls []call) Outcome {
+func (sc Scenario) outcomeOf(calls []call) Outcome {
 	var counted, failed, requests float64
 	for _, c := range calls {
-		if c.at < 0 || c.isOther {
+		if c.at < sc.From || c.at >= sc.Until || c.isOther {
 			continue
 		}
 		counted++
 		requests += float64(c.requests)
-		if !c.succeeded {
+		if !c.succeeded && !c.notFound {
 			failed++
 		}
 	}

@@ -31,13 +31,16 @@ func (setup Setup) RoundTrip(server http.RoundTripper) func(context.Context, str
 
 // Do is the Client of Retrier.Do.
 func (setup Setup) Do(server http.RoundTripper) func(context.Context, string) bool {
-	r, get := setup(), web.Get(server)
+	r, client := setup(), &http.Client{Transport: server}
 	return func(ctx context.Context, url string) bool {
 		return nil == r.Do(ctx, func(ctx context.Context) error {
-			if !get(ctx, url) {
-				return errors.New("no 200")
+			switch web.Send(ctx, client, "GET", url, nil).Status {
+			case http.StatusOK:
+				return nil
+			case http.StatusNotFound:
+				return snippets.NoRetry(errors.New("not found"))
 			}
-			return nil
+			return errors.New("no answer")
 		})
 	}
 }

@@ -17,13 +17,21 @@ func steady(rate float64, takes time.Duration) Phase {
 
 // withRoom is a server that has room for any load, and two minutes of trouble.
 func withRoom(sc Scenario) Scenario {
-	sc.Counted, sc.Uneven = 120*s, true
+	sc.Until, sc.Uneven = 120*s, true
+	return sc
+}
+
+// outageWithRoom is a server that has room for any load, and is down once. Only the calls that
+// start in the outage count. Before it, a gate sees at least 40 call-times of traffic.
+func outageWithRoom(lasts time.Duration, sc Scenario) Scenario {
+	sc.Usual.Lasts, sc.Trouble = max(sc.Usual.Lasts, 40*sc.Usual.Takes), []Phase{{Lasts: lasts, Refuses: 1}}
+	sc.Until, sc.After, sc.Uneven = lasts, sc.deadline(), true
 	return sc
 }
 
 // nearItsLimit is a server that completes 100 requests a second, so a rate is also a load in percent.
 func nearItsLimit(sc Scenario) Scenario {
-	sc.Workers, sc.Usual.Takes, sc.Timeout, sc.Counted = 10, 100*ms, cmp.Or(sc.Timeout, s), 160*s
+	sc.Workers, sc.Usual.Takes, sc.Timeout, sc.Until = 10, 100*ms, cmp.Or(sc.Timeout, s), sc.From+160*s
 	return sc
 }
 
@@ -49,13 +57,24 @@ var Scenarios = []Scenario{
 		Usual: steady(1000, 100*ms), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.05}}}),
 	withRoom(Scenario{Name: "5 a second for ten minutes, then 50, of 500 ms; a tenth fail",
 		Usual: Phase{Lasts: 600 * s, Rate: 5, Takes: 500 * ms}, Trouble: []Phase{{Lasts: time.Hour, Rate: 50, Fails: 0.1}}}),
-	withRoom(Scenario{Name: "100 a second, of 200 ms; half fail",
+	withRoom(Scenario{Name: "100 a second, of 200 ms; half fail", Loses: 15,
 		Usual: steady(100, 200*ms), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.5}}}),
+	withRoom(Scenario{Name: "100 a second, of 200 ms; a tenth fail, and 95% of answers are 404; 3 s deadline", NotFound: 0.95,
+		Usual: steady(100, 200*ms), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.1}}, Deadline: 3 * s}),
+	withRoom(Scenario{Name: "30 a second, of 5 s; down for 10 s", Usual: steady(30, 5*s), Trouble: down10, Loses: 2}),
+	outageWithRoom(15*s, Scenario{Name: "5 a second, of 10 s; an outage of 15 s; 2 minute deadline",
+		Usual: steady(5, 10*s), Deadline: 120 * s, Runs: 5}),
+	outageWithRoom(10*s, Scenario{Name: "30 a second, of 3 s; an outage of 10 s", Usual: steady(30, 3*s), Runs: 5, Loses: 3}),
+	outageWithRoom(300*ms, Scenario{Name: "20 a second, of 500 ms; an outage of 300 ms, five minutes after four calls failed; 5 s deadline",
+		Usual: Phase{Lasts: 305 * s, Rate: 20, Takes: 500 * ms}, Doomed: 4, Deadline: 5 * s, Runs: 10}),
+	outageWithRoom(5*s, Scenario{Name: "30 a second, of 1 s; an outage of 5 s; 10 s deadline", Limit: true,
+		Usual: steady(30, s), Deadline: 10 * s, Runs: 5}),
+	withRoom(Scenario{Name: "50 a second, of 50 ms; a fifth hang for 5 s", Limit: true, Slots: 200,
+		Usual: steady(50, 50*ms), Trouble: []Phase{{Lasts: time.Hour, Hangs: 0.2}}, Timeout: 5 * s}),
 	withRoom(Scenario{Name: "10 a second; calls go from 0.5 to 1.5 s, and a fifth fail", Limit: true, Slots: 30,
 		Usual: Phase{Lasts: 600 * s, Rate: 10, Takes: 500 * ms}, Trouble: []Phase{{Lasts: time.Hour, Takes: 1500 * ms, Fails: 0.2}}}),
 	withRoom(Scenario{Name: "200 at once and no more, of 1 s; down for the first second", Limit: true, Slots: 200,
 		Usual: Phase{Takes: s}, Burst: 200, Trouble: []Phase{{Lasts: s, Refuses: 1}}}),
-	withRoom(Scenario{Name: "30 a second, of 5 s; down for 10 s", Limit: true, Usual: steady(30, 5*s), Trouble: down10}),
 
 	Outage,
 	nearItsLimit(Scenario{Name: "The same, from 30 processes", Usual: load70, Trouble: down10, Processes: 30}),
@@ -67,6 +86,8 @@ var Scenarios = []Scenario{
 		Usual: load70, Trouble: twice10, Others: longPolls}),
 	nearItsLimit(Scenario{Name: "120% for 30 s, from 10 processes; costly 503s",
 		Usual: load70, Trouble: []Phase{{Lasts: 30 * s, Rate: 120}}, Queue: 200 * ms, Processes: 10}),
+	nearItsLimit(Scenario{Name: "The client starts with 3 s of work queued; uneven calls, from second 200",
+		Usual: Phase{Rate: 70}, Backlog: 3 * s, From: 200 * s, Uneven: true}),
 	nearItsLimit(Scenario{Name: "Down for 10 s, from 100 processes", Limit: true,
 		Usual: load70, Trouble: down10, Processes: 100}),
 	nearItsLimit(Scenario{Name: "Down for 10 s at 85%; the 504 comes after 250 ms", Limit: true,
@@ -79,17 +100,18 @@ var Scenarios = []Scenario{
 		Usual: Phase{Lasts: 600 * s, Rate: 70}, Trouble: twice10, Others: longPolls}),
 }
 
-// SeededLoad returns a load of 4 to 600 calls a second, of 2 ms to 4 s, in two kinds of
-// trouble. In flaky, the server has room, and up to 30% of its requests fail. In outage, it
-// has enough workers to be at most 70% busy, and it is down for 10 s.
-func SeededLoad(seed uint64) (flaky, outage Scenario) {
+// SeededLoads returns three kinds of trouble. Two have a load of 4 to 600 calls a second, of 2 ms
+// to 4 s. In flaky, the server has room, and up to 30% of its requests fail. In outage, it has enough
+// workers to be at most 70% busy, and it is down for 10 s. In slow, it has room and is down for
+// 2 to 15 s, under 4 to 60 calls a second, of 200 ms to 15 s, with a deadline of 2 minutes.
+func SeededLoads(seed uint64) []Scenario {
 	random := seeded(seed)
 	logUniform := func(low, high float64) float64 { return low * math.Pow(high/low, random.Float64()) }
 	usual := steady(logUniform(4, 600), time.Duration(logUniform(2, 4000))*ms)
-	load := Scenario{Usual: usual, Counted: 60 * s, Uneven: true}
+	load := Scenario{Usual: usual, Until: 60 * s, Uneven: true}
 	name := fmt.Sprintf("%.0f a second, of %v; ", usual.Rate, usual.Takes)
 
-	flaky, outage = load, load
+	flaky, outage := load, load
 	share := 0.05 + 0.25*random.Float64()
 	flaky.Name, flaky.Trouble = fmt.Sprintf("%s%.0f%% fail", name, 100*share), []Phase{{Lasts: time.Hour, Fails: share}}
 	if seed%2 == 1 {
@@ -99,5 +121,10 @@ func SeededLoad(seed uint64) (flaky, outage Scenario) {
 	outage.Name, outage.Trouble = name+"down for 10 s", down10
 	outage.Workers = int(math.Ceil(usual.Rate * usual.Takes.Seconds() / 0.7))
 	outage.Timeout = max(10*usual.Takes, s)
-	return flaky, outage
+
+	usual = steady(logUniform(4, 60), time.Duration(logUniform(200, 15000))*ms)
+	lasts := time.Duration(logUniform(2, 15)) * s
+	name = fmt.Sprintf("%.0f a second, of %v; with room, an outage of %v", usual.Rate, usual.Takes, lasts)
+	slow := outageWithRoom(lasts, Scenario{Name: name, Usual: usual, Deadline: 120 * s})
+	return []Scenario{flaky, outage, slow}
 }

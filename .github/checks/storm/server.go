@@ -23,7 +23,7 @@ type server struct {
 }
 
 func newServer(sc Scenario, calls []call) *server {
-	freeAt := slices.Repeat([]time.Duration{-sc.Usual.Lasts}, sc.Workers)
+	freeAt := slices.Repeat([]time.Duration{sc.Backlog - sc.Usual.Lasts}, sc.Workers)
 	return &server{Scenario: sc, troubleAt: time.Now().Add(sc.Usual.Lasts), calls: calls, freeAt: freeAt}
 }
 
@@ -45,15 +45,20 @@ func (s *server) accept(c *call) (status int, takes time.Duration) {
 	c.requests++
 	now, random := s.now(), rand.New(&c.luck) //nolint:gosec // Seeded, to be repeatable.
 	phase := s.at(now)
-	if random.Float64() < phase.Refuses {
+	if random.Float64() < phase.Refuses || c.isDoomed {
 		return http.StatusServiceUnavailable, time.Millisecond
 	}
 	status, takes = http.StatusOK, phase.Takes
 	if s.Uneven {
 		takes = logNormal(random, takes)
 	}
-	if random.Float64() < phase.Fails {
+	switch {
+	case random.Float64() < phase.Fails:
 		status = http.StatusServiceUnavailable
+	case random.Float64() < phase.Hangs:
+		return http.StatusGatewayTimeout, s.Timeout
+	case random.Float64() < s.NotFound:
+		status = http.StatusNotFound
 	}
 	if s.Workers == 0 {
 		return status, takes
@@ -81,6 +86,7 @@ func (s *server) RoundTrip(req *http.Request) (*http.Response, error) {
 	status, takes := s.accept(&s.calls[i])
 	select {
 	case <-time.After(takes):
+		s.calls[i].notFound = status == http.StatusNotFound
 		return web.Answer(status), nil
 	case <-req.Context().Done():
 		return nil, req.Context().Err()

@@ -16,18 +16,24 @@ import (
 // A Scenario is a server, its callers, and what happens to them.
 type Scenario struct {
 	Name  string
-	Limit bool // a gate does badly here, and the docs say so
-	Slots int  // if set, a gate of this size removes that limit
+	Limit bool    // a gate does badly here, and the docs say so
+	Slots int     // if set, a gate of this size removes that limit
+	Loses float64 // with room, the points that a gate may fail beyond no gate; 0 means 1
+	Runs  int     // if few calls count, the runs that a sound mean needs
 
-	Usual   Phase         // before the trouble for Usual.Lasts, and after it
-	Trouble []Phase       // a Rate or a Takes of 0 means the usual one
-	Counted time.Duration // the calls that count arrive for this long, from the start of the trouble
-	Burst   int           // calls that arrive together as the trouble starts
-	Others  Phase         // calls that share the clients, need no worker, never fail and do not count
-	Uneven  bool          // work takes a log-normal time, and calls go to the processes at random, not in turn
+	Usual       Phase         // before the trouble for Usual.Lasts, and after it
+	Trouble     []Phase       // a Rate or a Takes of 0 means the usual one
+	From, Until time.Duration // the calls that count arrive between these, from the start of the trouble
+	After       time.Duration // calls keep arriving for this long after Until
+	Doomed      int           // this many calls, the very first ones, get 503 on every attempt
+	NotFound    float64       // the share of answers that are a 404, which is no failure
+	Burst       int           // calls that arrive together as the trouble starts
+	Others      Phase         // calls that share the clients, need no worker, never fail and do not count
+	Uneven      bool          // work takes a log-normal time, and calls go to the processes at random, not in turn
 
 	Workers int           // 0 means that the server has room for any load
-	Timeout time.Duration // with Workers, a proxy answers 504 after this long, and the server still does the work
+	Timeout time.Duration // a proxy answers 504 after this long, and the server still does the work; with room, only if it hangs
+	Backlog time.Duration // the work that each worker has queued when the first call arrives
 	Queue   time.Duration // a request that would wait longer gets 503, at a fifth of its cost; 0 means no limit
 
 	Processes   int           // each has its own client; 0 means 1
@@ -43,7 +49,10 @@ type Phase struct {
 	Takes   time.Duration // the mean time that the work of a request takes
 	Fails   float64       // the share of requests that get 503 after their work
 	Refuses float64       // the share that get 503 at once, at no cost
+	Hangs   float64       // the share that get no answer until Scenario.Timeout, at no cost
 }
+
+func (sc Scenario) deadline() time.Duration { return cmp.Or(sc.Deadline, 30*time.Second) }
 
 // at returns the phase at a time from the start of the trouble.
 func (sc Scenario) at(now time.Duration) Phase {
@@ -67,8 +76,9 @@ type Outcome struct {
 	Requests float64 // for each call
 }
 
-// Mean returns the mean of runs with the seeds from 0.
+// Mean returns the mean of runs with the seeds from 0, or of sc.Runs if that is more.
 func (sc Scenario) Mean(t *testing.T, runs int, client Client) (mean Outcome) {
+	runs = max(runs, sc.Runs)
 	for seed := range runs {
 		got := sc.run(t, uint64(seed), client)
 		mean.Failed += got.Failed / float64(runs)
@@ -91,7 +101,7 @@ func (sc Scenario) run(t *testing.T, seed uint64, client Client) (got Outcome) {
 			c := &server.calls[i]
 			time.Sleep(c.at - server.now())
 			all.Go(func() {
-				ctx, cancel := context.WithTimeout(t.Context(), cmp.Or(sc.Deadline, 30*time.Second))
+				ctx, cancel := context.WithTimeout(t.Context(), sc.deadline())
 				defer cancel()
 				select {
 				case places <- true:
@@ -102,7 +112,7 @@ func (sc Scenario) run(t *testing.T, seed uint64, client Client) (got Outcome) {
 			})
 		}
 		all.Wait()
-		got = outcomeOf(server.calls)
+		got = sc.outcomeOf(server.calls)
 	})
 	return got
 }

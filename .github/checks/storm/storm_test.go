@@ -1,6 +1,7 @@
 package storm
 
 import (
+	"cmp"
 	"testing"
 
 	"retry-toolbox/checks/web"
@@ -10,14 +11,13 @@ func loopsOf(setup Setup) map[string]Client {
 	return map[string]Client{"Do": setup.Do, "RoundTrip": setup.RoundTrip, "Download": setup.Download}
 }
 
-// wantNoHarm compares the clients with no retry. If the server has room, and
-// under a third of the calls would fail, it also compares them with no gate.
+// wantNoHarm compares the clients with no retry. If the server has room, it also compares them with no gate.
 func wantNoHarm(t *testing.T, sc Scenario, runs int, clients map[string]Client) {
 	t.Parallel()
 	plain := sc.Mean(t, runs, web.Get).Failed
 	limit, reason := plain, "what fails with no retry"
-	if sc.Workers == 0 && plain < 100.0/3 {
-		limit, reason = min(plain, sc.Mean(t, runs, sc.NoGate().Do).Failed+1), "a point more than with no gate"
+	if sc.Workers == 0 {
+		limit, reason = min(plain, sc.Mean(t, runs, sc.NoGate().Do).Failed+cmp.Or(sc.Loses, 1)), "a little more than with no gate"
 	}
 	for name, client := range clients {
 		got := sc.Mean(t, runs, client).Failed
@@ -42,8 +42,7 @@ func TestAGateDoesNoHarmOutsideItsLimits(t *testing.T) {
 // These keep the gate from being tuned to the sizes of the scenarios.
 func TestAGateDoesNoHarmUnderSeededLoads(t *testing.T) {
 	for seed := range uint64(30) {
-		flaky, outage := SeededLoad(seed)
-		for _, sc := range []Scenario{flaky, outage} {
+		for _, sc := range SeededLoads(seed) {
 			t.Run(sc.Name, func(t *testing.T) { wantNoHarm(t, sc, 1, map[string]Client{"Do": sc.Gate(0).Do}) })
 		}
 	}
