@@ -1,7 +1,7 @@
 // Retry for a lock: wait as SQLite does, and run a busy transaction again.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_sqlite_delays, revision 5
+// retry-toolbox/retry_sqlite_delays, revision 6
 //
 // The waits are milliseconds: 328 ms for the table, then 100 ms at a time until
 // the timeout. RetryBusy waits for any kind of lock. RetryTx retries for 5 s.
@@ -58,13 +58,20 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 	if isBusy == nil {
 		isBusy = IsSQLiteBusy
 	}
+	return retryBusyLoop(ctx, timeout, isBusy, func() (time.Duration, error) { return 0, f(ctx) })
+}
+
+// retryBusyLoop is the loop of RetryBusy and RetryTx. f also returns how long it
+// queued for a connection. That time does not count toward the timeout.
+func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error) bool,
+	f func() (queued time.Duration, err error)) error {
 	var firstBusy time.Time
 	var previous error
 
 	// Check ctx before every call. The select below is not enough: when the
 	// timer and ctx are both ready, select picks one at random.
 	for n := 0; ctx.Err() == nil; n++ {
-		err := f(ctx)
+		queued, err := f()
 		switch {
 		case err == nil:
 			// This is a success even if ctx has just ended. The work is done,
@@ -78,6 +85,9 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 			return err
 		case n == 0:
 			firstBusy = time.Now()
+		default:
+			// Without this, writers in a burst would time out in the queue, after few attempts.
+			timeout += queued
 		}
 		previous = err
 
@@ -101,9 +111,13 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 }
 
 // RetryTx runs fn in a transaction and commits it. If BEGIN, fn or COMMIT is
-// busy, it rolls back and runs the whole transaction again, with [RetryBusy].
-// It never leaves a transaction open, even after a panic. Before each wait it returns
-// its connection to the pool, unless the pool is limited to one connection.
+// busy, it rolls back and runs the whole transaction again, as [RetryBusy] would.
+// It never leaves a transaction open, even after a panic.
+//
+// Before each wait it returns its connection to the pool, because readers need it. The
+// time that it then queues for a connection is not part of retryTxTimeout. As with
+// db.BeginTx, only ctx limits that time. Set db.SetMaxIdleConns to the size of the
+// pool: by default it keeps two, and closes the other connections of waiting writers.
 //
 // SQLite's own busy_timeout is not enough. Suppose that a deferred transaction
 // reads, another one writes, and then the first one wants to write. What it read
@@ -114,7 +128,8 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 // under full load, any retry loop lets some writer wait for a long time. RetryTx
 // is not faster. It adds recovery from the case above, and waits that you can cancel.
 //
-// With one writer connection, give reads their own sql.DB, or they wait behind the writers.
+// A burst of hundreds of deferred transactions still needs one writer connection.
+// Then give reads their own sql.DB, or they wait behind the writers.
 //
 // Set busy_timeout to about 100 ms, because the driver can wait that long in every
 // call. With the default DSN, RetryTx gives up after 10 s on mattn and after 120 s
@@ -132,57 +147,43 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 // fn may run again even after it returned nil, so it must
 //   - use only tx: a db.Exec is not rolled back, and runs on every attempt;
 //   - change nothing outside the database: do not send mail or append to a slice;
+//   - first reset each outer variable that it sets, or a value from a rolled-back run stays;
 //   - return every error: if it ignores one, half of the work is committed;
 //   - check rows.Err(), or a busy error looks like the end of the rows;
 //   - leave Commit and Rollback to RetryTx.
 func RetryTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.Tx) error) error {
-	// Hold a sql.Conn, because the ROLLBACK after a failed COMMIT needs it.
-	// db.BeginTx would return the connection to the pool too soon.
-	var conn *sql.Conn
-	release := func() {
-		if conn != nil {
-			_ = conn.Close() // it fails only if conn is already closed
-			conn = nil
-		}
-	}
-	defer release()
-
-	return RetryBusy(ctx, retryTxTimeout, IsSQLiteBusy, func(ctx context.Context) error {
-		// Readers need the pool's connections while writers wait. But a pool of one is a
-		// queue of writers: if each attempt queued again, the others would use up the timeout.
-		if db.Stats().MaxOpenConnections != 1 {
-			defer release()
-		}
-
+	return retryBusyLoop(ctx, retryTxTimeout, IsSQLiteBusy, func() (queued time.Duration, err error) {
 		// A server may have closed every connection in the pool, and a new one can be dead too.
 		maxReplaced := db.Stats().OpenConnections + 1
 		for replaced := 0; ; replaced++ {
-			if conn == nil {
-				var err error
-				if conn, err = db.Conn(ctx); err != nil {
-					return err // opening a connection can be busy too
-				}
+			// Hold a sql.Conn, because the ROLLBACK after a failed COMMIT needs it.
+			// db.BeginTx would return the connection to the pool too soon.
+			start := time.Now()
+			conn, err := db.Conn(ctx)
+			if err != nil {
+				return queued, err // opening a connection can be busy too, so this time counts
 			}
+			queued += time.Since(start)
 			tx, err := conn.BeginTx(ctx, opts)
 			if err == nil {
-				return retryTxRun(ctx, conn, tx, fn)
+				return queued, retryTxRun(ctx, conn, tx, fn)
 			}
+			_ = conn.Close() // it fails only if conn is already closed
 
 			// Nothing has run yet, so replace a connection that the driver reports as
 			// dead, as db.BeginTx would. (pgx finds a dead connection in time only if it
 			// was idle for over a second.) A connection that dies after BEGIN is an
 			// error, because its COMMIT may have been applied.
-			isDead := errors.Is(err, driver.ErrBadConn) || errors.Is(err, sql.ErrConnDone)
-			if !isDead || replaced == maxReplaced {
-				return err
+			if !errors.Is(err, driver.ErrBadConn) || replaced == maxReplaced {
+				return queued, err
 			}
-			release()
 		}
 	})
 }
 
-// retryTxRun runs fn and then ends tx, which was begun on conn.
+// retryTxRun runs fn, ends tx, which was begun on conn, and returns conn to the pool.
 func retryTxRun(ctx context.Context, conn *sql.Conn, tx *sql.Tx, fn func(*sql.Tx) error) error {
+	defer conn.Close()  //nolint:errcheck // It fails only if conn is already closed.
 	defer tx.Rollback() //nolint:errcheck // After Commit it does nothing. Before Commit, fn's error matters more.
 
 	if err := fn(tx); err != nil {

@@ -8,6 +8,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -16,6 +17,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -187,10 +189,13 @@ type retryTxFakeDB struct {
 	fail        map[string]error // each of these steps fails once
 	cancelIn    string           // the step during which cancel is called
 	cancel      func()
+	mu          sync.Mutex
 	steps       []string
 }
 
 func (d *retryTxFakeDB) step(name string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	if d.steps = append(d.steps, name); name == d.cancelIn {
 		defer d.cancel() // last, because database/sql then calls Rollback on another goroutine
 	}
@@ -299,47 +304,34 @@ func TestRetryTxTriesTheWholePoolAndTwoNewConnectionsAtMost(t *testing.T) {
 	}
 }
 
-func TestRetryTxReplacesAConnectionThatDiesBetweenAttempts(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		fake := &retryTxFakeDB{fail: map[string]error{"fn": errRetryBusyLocked, "ROLLBACK": driver.ErrBadConn}}
-		db := fake.open(t, "open BEGIN fn ROLLBACK open BEGIN fn COMMIT")
-		db.SetMaxOpenConns(1)
-		if err := RetryTx(t.Context(), db, nil, func(*sql.Tx) error { return fake.step("fn") }); err != nil {
-			t.Fatal(err)
-		}
-	})
+func TestRetryTxDoesNotCountTheQueueForAConnection(t *testing.T) {
+	for _, limit := range []int{1, 10} {
+		synctest.Test(t, func(t *testing.T) {
+			db := sql.OpenDB(new(retryTxFakeDB))
+			defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
+			db.SetMaxOpenConns(limit)
+			released := time.Now().Add(2 * wantRetryTxTimeout)
+			write := func(*sql.Tx) error {
+				if time.Sleep(100 * time.Millisecond); time.Now().Before(released) {
+					return errRetryBusyLocked // after the driver's own busy_timeout
+				}
+				return nil
+			}
+			var writers sync.WaitGroup
+			errs := make([]error, 30*limit)
+			for i := range errs {
+				writers.Go(func() { errs[i] = RetryTx(t.Context(), db, nil, write) })
+			}
+			writers.Wait()
+			if err := cmp.Or(errs...); err != nil {
+				t.Fatalf("with a limit of %d, a writer got %q", limit, err)
+			}
+		})
+	}
 }
 
-func TestRetryTxDoesNotCountTheWaitForAPoolOfOne(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		db := sql.OpenDB(new(retryTxFakeDB))
-		defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
-		db.SetMaxOpenConns(1)
-		released := time.Now().Add(wantRetryTxTimeout * 196 / 100)
-		write := func(*sql.Tx) error {
-			if time.Sleep(min(100*time.Millisecond, time.Until(released))); time.Now().Before(released) {
-				return errRetryBusyLocked // after the driver's own busy_timeout
-			}
-			return nil
-		}
-		const writers = 30
-		results, failed := make(chan error), 0
-		for range writers {
-			go func() { results <- RetryTx(t.Context(), db, nil, write) }()
-		}
-		for range writers {
-			if <-results != nil {
-				failed++
-			}
-		}
-		if failed != 1 {
-			t.Fatalf("%d writers failed, want only the first, as with SQLite's own busy_timeout", failed)
-		}
-	})
-}
-
-func TestRetryTxLeavesALargerPoolToReadersWhileItWaits(t *testing.T) {
-	for _, limit := range []int{0, 2} { // 0 means no limit
+func TestRetryTxLeavesThePoolToReadersWhileItWaits(t *testing.T) {
+	for _, limit := range []int{0, 1, 2} { // 0 means no limit
 		synctest.Test(t, func(t *testing.T) {
 			db := sql.OpenDB(new(retryTxFakeDB))
 			defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
@@ -352,6 +344,25 @@ func TestRetryTxLeavesALargerPoolToReadersWhileItWaits(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A retryTxLockedDB is busy when a connection is opened, and takes a second to say so.
+type retryTxLockedDB struct{ retryTxFakeDB }
+
+func (*retryTxLockedDB) Connect(context.Context) (driver.Conn, error) {
+	time.Sleep(time.Second)
+	return nil, errRetryBusyLocked
+}
+
+func TestRetryTxCountsTheTimeOfAnOpenThatFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db, start := sql.OpenDB(new(retryTxLockedDB)), time.Now()
+		defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
+		err := RetryTx(t.Context(), db, nil, nil)
+		if took := time.Since(start); !errors.Is(err, ErrBusyTimeout) || took > wantRetryTxTimeout+2*time.Second {
+			t.Fatalf("got %q after %v, want a busy timeout, and only the first and last call beyond it", err, took)
+		}
+	})
 }
 
 func TestRetryTxGivesUpAtItsTimeout(t *testing.T) {

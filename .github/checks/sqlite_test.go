@@ -1,13 +1,16 @@
 package checks
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"retry-toolbox/checks/ledger"
@@ -65,14 +68,50 @@ func TestTheCheckByTextMissesABusyFTS5Table(t *testing.T) {
 	}
 }
 
+// openAsTheCommentSays opens a new database with the DSN in the comment on RetryTx.
+func openAsTheCommentSays(t *testing.T, driver ledger.Driver) *sql.DB {
+	dsn := regexp.MustCompile(`//\t` + driver.Name + `: +(file:app.db.*)`).FindStringSubmatch(read(t, "snippets/retry_sqlite_delays.go"))
+	if dsn == nil {
+		t.Fatalf("no DSN for %s", driver.Name)
+	}
+	db, err := sql.Open(driver.Registered, strings.Replace(dsn[1], "app.db", t.TempDir()+"/app.db", 1))
+	must(t, err)
+	t.Cleanup(func() { must(t, db.Close()) })
+	return db
+}
+
+// ncruces waits for a lock on Go's clock, so under synctest the machine's speed does not matter.
+func TestABurstOfWritersOnASmallPoolLosesNone(t *testing.T) {
+	const writers, pool = 1000, 10
+	synctest.Test(t, func(t *testing.T) {
+		db := openAsTheCommentSays(t, ledger.Ncruces)
+		db.SetMaxOpenConns(pool)
+		db.SetMaxIdleConns(pool)
+		_, err := db.Exec("CREATE TABLE writes (id)")
+		must(t, err)
+		var all sync.WaitGroup
+		errs := make([]error, writers)
+		for i := range writers {
+			all.Go(func() {
+				errs[i] = ledger.RetryTx(t.Context(), db, func(tx *sql.Tx) error {
+					time.Sleep(10 * time.Millisecond)
+					_, err := tx.Exec("INSERT INTO writes VALUES (?)", i)
+					return err
+				})
+			})
+		}
+		all.Wait()
+		var applied int
+		must(t, db.QueryRow("SELECT count(*) FROM writes").Scan(&applied))
+		if err := cmp.Or(errs...); err != nil || applied != writers {
+			t.Errorf("%d writes of %d were applied; one writer got %v", applied, writers, err)
+		}
+	})
+}
+
 func TestEachDSNInTheCommentSetsWhatItSays(t *testing.T) {
 	for _, driver := range ledger.Drivers {
-		dsn := regexp.MustCompile(`//\t` + driver.Name + `: +(file:app.db.*)`).FindStringSubmatch(read(t, "snippets/retry_sqlite_delays.go"))
-		if dsn == nil {
-			t.Fatalf("no DSN for %s", driver.Name)
-		}
-		db, err := sql.Open(driver.Registered, strings.Replace(dsn[1], "app.db", t.TempDir()+"/app.db", 1))
-		must(t, err)
+		db := openAsTheCommentSays(t, driver)
 		var timeout int
 		var journal string
 		var second error
@@ -80,7 +119,6 @@ func TestEachDSNInTheCommentSetsWhatItSays(t *testing.T) {
 			second = ledger.Once(t.Context(), db, func(*sql.Tx) error { return nil })
 			return tx.QueryRow("SELECT * FROM pragma_busy_timeout, pragma_journal_mode").Scan(&timeout, &journal)
 		}))
-		must(t, db.Close())
 		if timeout != 100 || journal != "wal" || !snippets.IsSQLiteBusy(second) {
 			t.Errorf("%s: busy_timeout %d, journal_mode %s, and a second BEGIN gave %v", driver.Name, timeout, journal, second)
 		}
