@@ -48,7 +48,8 @@ const retryUnit = time.Second
 // keep secrets out of it.
 //
 // Each call of f must start from the beginning. Open files and build requests
-// inside f: a reader that was made outside f is empty after the first call.
+// inside f. A reader that was made outside f is empty after the first call, and
+// a file or a buffer that was opened outside f keeps the output of a failed call.
 func Retry(name string, f func() error) error {
 	for attempt := 1; ; attempt++ {
 		err := f()

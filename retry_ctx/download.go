@@ -1,4 +1,4 @@
-// An HTTP download that returns the whole body, or an error and nothing.
+// An HTTP download into memory, which also retries a body that breaks off or stalls.
 //
 // SPDX-License-Identifier: 0BSD
 // retry-toolbox/download, revision 6
@@ -36,21 +36,25 @@ const downloadStall = 30 * time.Second
 // ErrDownloadTooLarge is in the error for a body over [Download]'s limit.
 var ErrDownloadTooLarge = errors.New("the body is too large")
 
-// net/http can hold back up to 32 KiB of a gzip or chunked body, and Download sees
-// no progress until it gets them. An OpError is used because it can be a timeout.
-var errDownloadStalled = &net.OpError{
-	Op:  fmt.Sprint("stalled: less than 32 KiB arrived in ", downloadStall),
-	Err: os.ErrDeadlineExceeded,
-}
+// The path of a file that is stored with gzip, such as /app.tar.gz or /APP.TGZ.
+var downloadArchive = regexp.MustCompile(`(?i)\.t?gz$`)
 
 // Download GETs url and returns its body, of up to maxBytes. A nil client means
 // [http.DefaultClient].
 //
 // It retries the same failures as [RetryTransport], also in the middle of the
 // body. It also retries a 202, which means "not ready", and a host that does not
-// resolve, which is what a computer sees while it is offline. An attempt fails
-// when nothing arrives for downloadStall, so raise that for a slow server. For a
-// gzip or chunked body, it can fail when less than 32 KiB arrives in that time.
+// resolve, which is what a computer sees while it is offline.
+//
+// An attempt fails when no data can be read for downloadStall, so raise that for a
+// slow server. net/http can hold data back until it has a whole block: 32 KiB of a gzip
+// or chunked body, or an HTTP/2 frame, which from Go 1.27 can be 1 MiB. For a link that
+// may be slower than 35 KB a second, set this on client's transport:
+//
+//	transport.HTTP2 = &http.HTTP2Config{MaxReadFrameSize: 16 << 10}
+//
+// If the path of url, or of its last redirect, ends in .gz or .tgz, you get the bytes as
+// they are stored. net/http unpacks any other body that has "Content-Encoding: gzip".
 //
 // If it fails on a status, [errors.As] finds a *[RetryTransportError]:
 //
@@ -63,6 +67,7 @@ var errDownloadStalled = &net.OpError{
 // leave them at 0 for a large file.
 //
 // Where small downloads keep arriving, as in a server's handlers, give r a Gate.
+// If the server answers 202 first, that gate needs Slots, or most calls fail.
 // Use none for large files, because an attempt counts as running for the whole body.
 //
 // After a timeout, Download closes client's idle connections. A dead HTTP/2
@@ -82,6 +87,11 @@ func Download(ctx context.Context, r Retrier, client *http.Client, url string, m
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil) //nolint:gosec // The caller chooses which URLs to allow.
 	if err != nil {
 		return nil, NoRetry(&downloadError{err})
+	}
+	if downloadArchive.MatchString(req.URL.Path) {
+		// Some servers send a .tar.gz with "Content-Encoding: gzip". Without this
+		// header, net/http would unpack it, and its checksum would not match.
+		req.Header.Set("Accept-Encoding", "identity")
 	}
 	var body bytes.Buffer // one for all attempts, so a large body is allocated once
 	var last error
@@ -107,7 +117,12 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 	watchdog := time.AfterFunc(downloadStall, a.cancel)
 	defer watchdog.Stop()
 
-	resp, err := client.Do(req.WithContext(ctx)) //nolint:gosec,bodyclose // The caller chooses which URLs to allow. drain closes the body.
+	resp, err := client.Do(req.Clone(ctx)) //nolint:gosec,bodyclose // The caller chooses which URLs to allow. drain closes the body.
+	if err == nil && resp.Uncompressed && downloadArchive.MatchString(cmp.Or(resp.Request, req).URL.Path) {
+		_ = resp.Body.Close() // a redirect led to an archive, and net/http is unpacking it, so ask again
+		req.Header.Set("Accept-Encoding", "identity")
+		resp, err = client.Do(req.WithContext(ctx)) //nolint:gosec,bodyclose // As above.
+	}
 	interrupted := a.unanswered.Load()
 	if err == nil {
 		a.resp = resp // for drain, which reads a short error body so that the connection is kept
@@ -128,7 +143,8 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 	case err == nil:
 		return nil
 	case ctx.Err() != nil && req.Context().Err() == nil: // only the watchdog can have cancelled it
-		return errDownloadStalled
+		// An OpError is used because it can be a timeout.
+		return &net.OpError{Op: fmt.Sprint("stalled or too slow for ", downloadStall), Err: os.ErrDeadlineExceeded}
 	case ctx.Err() != nil, isRetryHTTPNetworkError(err, interrupted), errors.As(err, new(*net.DNSError)):
 		return &downloadError{err}
 	}
@@ -198,10 +214,8 @@ var downloadURL = regexp.MustCompile(`"(\\.|[^"\\])*"|\w+://\S+`)
 //	- const wantDownloadStall = 30 * time.Second
 //	+ const wantDownloadStall = 5 * time.Minute
 //
-// Send a header, here one that keeps a .tar.gz as it is stored:
-//
-//	Without it, net/http unpacks a file that is served with "Content-Encoding: gzip".
+// Send a header, here the name of your program:
 //
 //	- var body bytes.Buffer // one for all attempts, so a large body is allocated once
-//	+ req.Header.Set("Accept-Encoding", "identity")
+//	+ req.Header.Set("User-Agent", "billing/1.0")
 //	+ var body bytes.Buffer // one for all attempts, so a large body is allocated once

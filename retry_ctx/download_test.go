@@ -46,6 +46,7 @@ type downloadAnswer struct {
 	extra       string        // more bytes after the body
 	endsCleanly bool          // when the request ends, the body ends with no error
 	bodyErr     error         // in place of the body's end
+	isGzip      bool          // it has "Content-Encoding: gzip"
 }
 
 // writeBody reports whether the whole body was read.
@@ -117,6 +118,7 @@ func (run *downloadRun) RoundTrip(req *http.Request) (*http.Response, error) {
 		ContentLength: cmp.Or(answer.length, -1),
 		Body:          body,
 		Request:       req,
+		Uncompressed:  answer.isGzip && req.Header.Get("Accept-Encoding") == "", // as in net/http
 	}, nil
 }
 
@@ -174,7 +176,7 @@ func (run *downloadRun) wantError(t *testing.T, failures int, reason error, text
 }
 
 func TestDownloadRetriesATemporaryFailureAndReturnsTheBodyOnce(t *testing.T) {
-	stalled := fmt.Sprint("less than 32 KiB arrived in ", wantDownloadStall, ": i/o timeout")
+	stalled := fmt.Sprint("stalled or too slow for ", wantDownloadStall, ": i/o timeout")
 	for text, answer := range map[string]downloadAnswer{
 		"HTTP 202 Accepted":            {status: 202},
 		"HTTP 503 Service Unavailable": {status: 503},
@@ -237,6 +239,32 @@ func TestDownloadWaitsAsRetryAfterAsks(t *testing.T) {
 		if run.took < 120500*time.Millisecond {
 			t.Fatalf("%d: asked again after %v", status, run.took)
 		}
+	}
+}
+
+func TestDownloadAsksForAnArchiveAsItIsStored(t *testing.T) {
+	file := downloadAnswer{isGzip: true}
+	redirect := downloadAnswer{status: 302, header: http.Header{"Location": {"/app.tar.gz"}}}
+	for _, c := range []struct {
+		name, path, want string
+		answers          []downloadAnswer // one for each request
+	}{
+		{name: "a .gz", path: "/app.tar.gz?key=1", answers: []downloadAnswer{file}, want: "identity"},
+		{name: "a .TGZ", path: "/APP.TGZ", answers: []downloadAnswer{file}, want: "identity"},
+		{name: "another file", path: "/old.gz/a.csv?not=a.gz", answers: []downloadAnswer{file}},
+		{name: "a redirect", path: "/new", answers: []downloadAnswer{redirect, file, redirect, file}, want: "identity"},
+		{name: "a redirect, and no unpacking", path: "/new", answers: []downloadAnswer{redirect, {}}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			run := runDownload(t, downloadRun{url: "http://host" + c.path, answers: c.answers})
+			run.wantBody(t, 0)
+			if len(run.seen) != len(c.answers) {
+				t.Fatalf("made %d requests, want %d", len(run.seen), len(c.answers))
+			}
+			if got := run.seen[len(run.seen)-1].Header.Get("Accept-Encoding"); got != c.want {
+				t.Fatalf("asked for the encoding %q, want %q", got, c.want)
+			}
+		})
 	}
 }
 

@@ -106,7 +106,8 @@ type Retrier struct {
 // A panic in f is not recovered.
 //
 // Each call of f must start from the beginning. Open files and build requests
-// inside f: a reader that was made outside f is empty after the first call.
+// inside f. A reader that was made outside f is empty after the first call, and
+// a file or a buffer that was opened outside f keeps the output of a failed call.
 func (r Retrier) Do(ctx context.Context, f func(context.Context) error) error {
 	var previous error // a list of all failures would grow without limit
 	for attempt := 1; ; attempt++ {

@@ -7,7 +7,7 @@
 // The waits are those of Retrier: by default 13 attempts, with 33 to 66 s of waiting.
 //
 //	base := http.DefaultTransport.(*http.Transport).Clone()
-//	base.HTTP2 = &http.HTTP2Config{SendPingTimeout: 10 * time.Second} // Go 1.24 or later
+//	base.HTTP2 = &http.HTTP2Config{SendPingTimeout: 30 * time.Second, MaxReadFrameSize: 16 << 10} // Go 1.24 or later
 //	transport := RetryTransport{Base: base, Retrier: Retrier{Gate: new(RetryGate)}}
 //	client := &http.Client{Transport: transport, Timeout: 2 * time.Minute}
 //
@@ -17,12 +17,19 @@
 // gate. RetryGate says why. Leave the gate out of a batch with a fixed number of workers.
 //
 // Set a deadline, with Client.Timeout or the request's context. Without one,
-// twelve answers of "Retry-After: 300" take more than an hour. Make it at least
-// twice the API's rate-limit window. If that window is a minute and the deadline is
-// 30 s, most requests of a large batch fail.
+// twelve answers of "Retry-After: 300" take more than an hour. It also limits the
+// reading of the body, so a long stream needs a longer one.
+//
+// To wait out a rate limit, make the deadline at least twice the API's window. If
+// that window is a minute and the deadline is 30 s, most requests of a large batch
+// fail. They also fail if that API sends no Retry-After, because 13 attempts end too
+// soon. Set MaxAttempts to 20 for such an API only: more attempts make an overload worse.
 //
 // Set SendPingTimeout too. A dead HTTP/2 connection gives no error until a ping
-// fails, so without pings every attempt would use that connection again.
+// fails, so without pings every attempt would use that connection again. But on a slow
+// link, a ping can also fail because it waits behind a large frame. From Go 1.27, a server
+// may send frames of 1 MiB, and MaxReadFrameSize prevents that. An upload has frames of
+// up to 512 KiB, and 30 s is enough for one of them at 20 KB a second.
 //
 // If an SDK retries by itself, keep its retries and do not add this transport.
 // The SDK knows which of its POSTs are safe, and it can send a body again that
@@ -75,13 +82,18 @@ const retryHTTPKeepBytes = 4 << 10
 //
 //	req.GetBody = func() (io.ReadCloser, error) { return os.Open(path) }
 //
+// Before Go 1.25, http.Client drops GetBody when it follows a 307 or 308, so the
+// request that goes to the new URL is sent once.
+//
 // A POST that the server may have applied is retried only if it has an
 // idempotency key. If an API's POSTs are always safe to send twice (a search, or a
-// question to a language model), this line says so and sends no header:
+// question to a language model, which may bill each attempt), this line says so
+// and sends no header:
 //
 //	req.Header["Idempotency-Key"] = nil
 //
-// A PUT or a DELETE is retried, unless it has a condition such as If-Match. If an
+// A PUT or a DELETE is retried, unless it has a condition such as If-Match. A
+// retried DELETE may get 404, because its first attempt was applied. If an
 // API has its own header for a condition, add it to the list in retryHTTPWhyUnsafe.
 // A PUT that appends is not safe either. This line makes sure that its body is sent
 // once. It does not protect a request with no body, such as an empty PUT or most
@@ -114,13 +126,13 @@ type RetryTransport struct {
 
 // RoundTrip sends req, and retries it if that is useful and safe: see verdict. A request
 // that must not be applied twice is not retried in the last third of the time
-// from its start to its deadline.
+// from its start to its deadline. After a redirect, that time starts again.
 //
 // When it gives up on a status, it returns that response, with its whole body, and
 // a nil error. It gives up before a wait would reach the deadline. In two cases there
 // is only an error, which names the status: the context ended before a later attempt
-// was answered, or the gate skipped the later attempts and the body was too long or
-// too slow to keep.
+// was answered, or the gate skipped the later attempts and the body could not be
+// kept, because it was too long, too slow or cut off.
 //
 // A permanent error comes back as Base returned it. Any other error may be wrapped in
 // a *[RetryTransportError], so do not compare it with ==. In that wrapper, [errors.Is]
@@ -243,7 +255,7 @@ func retryHTTPWhyUnsafe(req *http.Request) string {
 	switch req.Method {
 	case "", "GET", "HEAD", "OPTIONS", "TRACE": // they change nothing; in net/http, "" means GET
 		return ""
-	case "PUT", "DELETE": // they are idempotent (RFC 9110, 9.2.2), but a retried DELETE may get 404
+	case "PUT", "DELETE": // they are idempotent (RFC 9110, 9.2.2)
 		for _, name := range []string{"If-Match", "If-None-Match", "If-Unmodified-Since"} {
 			if _, ok := req.Header[name]; ok {
 				// If the write succeeded, a retry gets 412, and the caller thinks that it failed.
@@ -467,9 +479,9 @@ func (a *retryHTTPAttempt) fitsAfter(wait time.Duration, req *http.Request, star
 	return !hasDeadline || time.Until(deadline)-wait >= need
 }
 
-// drain reads what is left of a short body, and closes it. Only after that read
-// can HTTP/1.1 use the connection again. A body may never end, so after
-// limit it cancels the context. Close is not a documented way to end a Read.
+// drain reads what is left of a short body, and closes it. Only after that read can
+// HTTP/1.1 use the connection again, and Close does it only from Go 1.27. A body may never
+// end, so after limit drain cancels the context. Close is not a documented way to end a Read.
 //
 // The response stays in a, with its body in memory, only if that body is whole and short enough.
 func (a *retryHTTPAttempt) drain(limit time.Duration) {

@@ -58,7 +58,8 @@ var ErrRetryLimit = errors.New("retry limit reached")
 // hidden in the name, or in an error that is returned unchanged.
 //
 // Each call of f must start from the beginning. Open files and build requests
-// inside f: a reader that was made outside f is empty after the first call.
+// inside f. A reader that was made outside f is empty after the first call, and
+// a file or a buffer that was opened outside f keeps the output of a failed call.
 func RetryValue[T any](ctx context.Context, name string, retryable func(error) bool,
 	f func(context.Context) (T, error)) (T, error) {
 	var zero T // the value from a failed call may be incomplete, so it is never returned

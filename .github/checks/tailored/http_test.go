@@ -1,8 +1,6 @@
 package tailored
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
 	"net/http"
 	"testing"
@@ -66,13 +64,10 @@ func downloadStallsAfter5Minutes(t *testing.T) (holds bool) {
 	return holds
 }
 
-func downloadKeepsTheStoredBytes(t *testing.T) bool {
-	var stored bytes.Buffer
-	_ = gzip.NewWriter(&stored).Close()
-	s := web.NewServer(t, "HTTP1", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Encoding", "gzip")
-		_, _ = w.Write(stored.Bytes())
+func downloadSendsItsName(t *testing.T) (holds bool) {
+	err := download(t.Context(), func(req *http.Request) (*http.Response, error) {
+		holds = req.UserAgent() == "billing/1.0"
+		return web.Answer(200), nil
 	})
-	body, err := snippets.Download(t.Context(), snippets.Retrier{}, s.Client(), s.URL, 100)
-	return err == nil && bytes.Equal(body, stored.Bytes())
+	return holds && err == nil
 }

@@ -78,7 +78,7 @@ var proofs = map[string]func(*testing.T) bool{
 		through(get), &net.DNSError{IsNotFound: true}, 13, 32800*ms, 65600*ms),
 
 	"download: Allow 5 minutes without progress, for a server that builds the file first": downloadStallsAfter5Minutes,
-	"download: Send a header, here one that keeps a .tar.gz as it is stored":              downloadKeepsTheStoredBytes,
+	"download: Send a header, here the name of your program":                              downloadSendsItsName,
 }
 
 var do loops.Loop = snippets.Retrier{}.Do

@@ -72,6 +72,42 @@ func TestDownloadLeavesASilentConnectionBehindARedirect(t *testing.T) {
 	})
 }
 
+func TestDownloadKeepsAnArchiveAsItIsStoredAndUnpacksTheRest(t *testing.T) {
+	var stored strings.Builder
+	zw := gzip.NewWriter(&stored)
+	_, _ = io.WriteString(zw, "unpacked")
+	_ = zw.Close()
+	eachProtocol(t, func(t *testing.T, protocol string) {
+		var requests atomic.Int32
+		s := NewServer(t, protocol, func(w http.ResponseWriter, r *http.Request) {
+			if requests.Add(1); r.FormValue("to") != "" {
+				http.Redirect(w, r, r.FormValue("to"), http.StatusFound) //nolint:gosec // Only this test calls it.
+				return
+			}
+			w.Header().Set("Content-Encoding", "gzip")
+			_, _ = io.WriteString(w, stored.String())
+		})
+		s.Transport.MaxConnsPerHost = 1 // a response that is left open would block the next request
+		for _, c := range []struct {
+			path, want string
+			requests   int32
+		}{
+			{path: "/app.tar.gz", want: stored.String(), requests: 1},
+			{path: "/APP.TGZ?key=1#top", want: stored.String(), requests: 1},
+			{path: "/app.tar.gz?to=/blob", want: stored.String(), requests: 2},
+			{path: "/latest?to=/app.tar.gz", want: stored.String(), requests: 4},
+			{path: "/latest?to=/report.csv", want: "unpacked", requests: 2},
+			{path: "/old.gz/report.csv?not=a.gz", want: "unpacked", requests: 1},
+		} {
+			requests.Store(0)
+			body, err := snippets.Download(t.Context(), snippets.Retrier{MaxAttempts: 1}, s.Client(), s.URL+c.path, 100)
+			if string(body) != c.want || requests.Load() != c.requests {
+				t.Errorf("%s: got %q and %v in %d requests, want %q in %d", c.path, body, err, requests.Load(), c.want, c.requests)
+			}
+		}
+	})
+}
+
 func TestDownloadOnRealServers(t *testing.T) {
 	half := func(w http.ResponseWriter) {
 		_, _ = io.WriteString(w, "fi")

@@ -15,7 +15,7 @@ func NewMemoryServer(t testing.TB, protocol string, handler http.HandlerFunc, be
 	l := &memoryListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 	unstarted := &httptest.Server{Listener: l, Config: &http.Server{Handler: handler, ReadHeaderTimeout: time.Hour}}
 	t.Cleanup(func() { time.Sleep(time.Minute) }) // synctest's clock stops when the test ends
-	return start(t, protocol, unstarted, before, func(*Server, string, string) (net.Conn, error) { return l.dial(), nil })
+	return start(t, protocol, unstarted, before, func(s *Server, _, _ string) (net.Conn, error) { return l.dial(s.PerByte), nil })
 }
 
 type memoryListener struct {
@@ -36,11 +36,11 @@ func (l *memoryListener) Accept() (net.Conn, error) {
 	}
 }
 
-func (l *memoryListener) dial() net.Conn {
+func (l *memoryListener) dial(perByte time.Duration) net.Conn {
 	client, clientSide := net.Pipe()
 	server, serverSide := net.Pipe()
-	go relay(serverSide, clientSide)
-	go relay(clientSide, serverSide)
+	go relay(serverSide, clientSide, perByte)
+	go relay(clientSide, serverSide, perByte)
 	select {
 	case l.conns <- server:
 	case <-l.closed:
@@ -50,8 +50,8 @@ func (l *memoryListener) dial() net.Conn {
 }
 
 // relay stands for a socket's buffer, which net.Pipe lacks: a write does not wait for a reader.
-func relay(to, from net.Conn) {
-	chunks := make(chan []byte, 64)
+func relay(to, from net.Conn, perByte time.Duration) {
+	chunks := make(chan []byte, 1024)
 	go func() {
 		defer close(chunks)
 		for {
@@ -64,6 +64,7 @@ func relay(to, from net.Conn) {
 		}
 	}()
 	for chunk := range chunks {
+		time.Sleep(perByte * time.Duration(len(chunk)))
 		_, _ = to.Write(chunk)
 	}
 	_ = to.Close()

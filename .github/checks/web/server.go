@@ -15,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // Protocols are those that each check runs over, both with TLS.
@@ -24,7 +25,8 @@ var Protocols = []string{"HTTP1", "HTTP2"}
 type Server struct {
 	*httptest.Server
 	Transport *http.Transport
-	Refuse    func() bool // if set, it says whether a dial finds the port closed
+	Refuse    func() bool   // if set, it says whether a dial finds the port closed
+	PerByte   time.Duration // in memory, the time that each byte takes, in each direction
 
 	mu    sync.Mutex
 	conns []*conn // the client's ends

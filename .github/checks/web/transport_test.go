@@ -34,11 +34,15 @@ func eachProtocol(t *testing.T, test func(t *testing.T, protocol string)) {
 	}
 }
 
+func skipHTTP2OnGo125(t *testing.T, protocol string) {
+	if protocol == "HTTP2" && strings.HasPrefix(runtime.Version(), "go1.25") {
+		t.Skip("Go 1.25's HTTP/2 server keeps channels in a global pool, which synctest does not allow")
+	}
+}
+
 func eachProtocolInMemory(t *testing.T, test func(t *testing.T, protocol string)) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
-		if protocol == "HTTP2" && strings.HasPrefix(runtime.Version(), "go1.25") {
-			t.Skip("Go 1.25's HTTP/2 server keeps channels in a global pool, which synctest does not allow")
-		}
+		skipHTTP2OnGo125(t, protocol)
 		test(t, protocol)
 	})
 }
