@@ -68,7 +68,7 @@ var downloadArchive = regexp.MustCompile(`(?i)\.t?gz$`)
 //
 // Where small downloads keep arriving, as in a server's handlers, give r a Gate.
 // If the server answers 202 first, that gate needs Slots, or most calls fail.
-// Use none for large files, because an attempt counts as running for the whole body.
+// Use no gate for large files, because an attempt counts as running for the whole body.
 //
 // After a timeout, Download closes client's idle connections. A dead HTTP/2
 // connection that other requests still use is not idle. For a client that is

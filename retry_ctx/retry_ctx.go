@@ -74,7 +74,8 @@ type Retrier struct {
 	// repeats. A negative number is an error.
 	//
 	// math.MaxInt means "until ctx ends". Set it if your deadline is longer
-	// than 30 s, or the default 13 calls can end long before the deadline.
+	// than 30 s, or the default 13 calls can end long before the deadline. But in a
+	// service under steady load, more attempts make an overload worse.
 	MaxAttempts int
 
 	// AttemptTimeout, if positive, is a deadline on the context of each call.
@@ -322,31 +323,32 @@ func (e *retrierEndedError) Error() string {
 // pile up. When the server comes back, their retries and the new calls overload it, so
 // more calls time out and are retried. Longer waits and jitter do not end this.
 //
-// A gate never limits a first attempt. From those that succeed, it learns how many
-// usually run at once. It also counts failed retries: each adds 1, up to 20, and a retry
-// that succeeds or returns [NoRetry] takes 2 off. The count goes to 0 when an attempt ends
-// and none has failed for 3 s. A NoRetry or a cancel is no failure. A retry may start if
+// A gate never limits a first attempt. From successful ones it learns usual: how many
+// other first attempts run beside one. It also keeps a count. A failed retry adds 1, up to
+// 20. A retry that succeeds or returns [NoRetry] subtracts 2. When any attempt ends, the count
+// first goes to 0 if no earlier one has failed for 3 s. NoRetry and a cancelled ctx are not failures.
+// A retry may start if
 //   - no other retry is running; or
-//   - the count is under 10, and at most twice the usual number of attempts are running; or
+//   - the count is under 10, and the running attempts are at most twice usual; or
 //   - the count is 0, and at most one retry is running for each eight first attempts.
 //
-// But after a retry fails, none starts for 100 ms, or until an attempt succeeds.
+// But after a retry fails, none starts for 100 ms. A success, or a retry's NoRetry, ends that pause.
 //
 // A retry that may not start is skipped: it uses up an attempt, and its caller goes
-// on to the next wait. If the caller gave up, it would miss the recovery. In a queue,
-// its turn would come just before its deadline, and the server's work would be wasted.
+// on to the next wait. Giving up would miss the recovery. A queue would start the
+// retry too near its deadline, and waste the server's work.
 //
 // How to choose:
 //   - Use a gate if calls keep arriving while others wait, as in a server's handlers.
 //     Give f a deadline, because an attempt counts as running until f returns.
-//   - Use none for a fixed number of workers, as in a batch: they cannot pile up, and a
-//     gate only slows or fails them. Use none for a long poll or a connection, either.
+//   - Use no gate for a fixed number of workers, as in a batch. They cannot pile up, and
+//     a gate only slows or fails them. Long polls and open streams should have no gate.
 //   - Set Slots if slow calls come rarely or in bursts, if first attempts usually fail
-//     (a 202), or if some attempts hang. A gate cannot learn its size from those.
+//     (a 202), or if some attempts hang. A gate cannot learn its limit then.
 //
-// After an outage, a gate needs a few seconds, and the time of a few calls, to serve all
-// who wait. A caller with a shorter deadline can still fail. A gate limits only its own
-// process, so a server that is near its limit and has very many callers must refuse work itself.
+// After an outage, a gate needs a few seconds plus a few call durations to serve all who
+// wait. A caller with a shorter deadline can still fail. A gate limits only its own process,
+// so a server that is near its limit and has very many callers must refuse work itself.
 //
 // The zero value is ready to use. Make one for each service, and a new one for each
 // test. Do not copy or change a gate after its first use.
@@ -358,21 +360,21 @@ type RetryGate struct {
 	firsts, retries atomic.Int64 // how many first attempts, and how many retries, are running
 
 	mu       sync.Mutex // it guards the fields below; the method record updates them
-	usual    float64    // the mean of firsts over time
+	usual    float64    // the mean of firsts over time, as another call sees it
 	seen     float64    // how much time usual covers, in units of one call's duration
 	failures int        // the count of failed retries
 	failedAt time.Time  // when any attempt last failed
-	pausedAt time.Time  // when a retry last failed, unless an attempt has succeeded since
+	pausedAt time.Time  // when a retry last failed; zero once the pause has been ended
 }
 
 // The numbers in the rule of a [RetryGate].
-const retryGateTimesUsual = 2     // times usual: the most running attempts that leave room for a retry
+const retryGateTimesUsual = 2     // a retry may start while at most this many times usual are running
 const retryGateFirstsPerRetry = 8 // the running first attempts that make room for one more retry
 const retryGateMemory = 1000      // usual forgets traffic after about this many call durations
 const retryGateSuccessWeight = 2  // so the count grows only if more than two retries in three fail
 const retryGateFailuresToClose, retryGateMostFailures = 10, 20
 const retryGateQuiet = 3 * time.Second        // with less, a gate opens while the server's queue is still long
-const retryGatePause = 100 * time.Millisecond // after a shorter wait, even a lone caller can be skipped
+const retryGatePause = 100 * time.Millisecond // after a wait below this, even a single caller can be skipped
 
 // ErrRetrySkipped is in the error of an attempt that a [RetryGate] did not let
 // run. That error also matches the last real failure.
@@ -439,7 +441,7 @@ func (g *RetryGate) record(ctx context.Context, isRetry bool, err error) {
 		g.pausedAt, g.failures = time.Time{}, 0
 	}
 	switch {
-	case isRetry && (err == nil || errors.Is(err, ErrNotRetryable)): // "not found" is an answer too
+	case isRetry && (err == nil || errors.Is(err, ErrNotRetryable)): // NoRetry is usually an answer, such as a 404
 		g.pausedAt, g.failures = time.Time{}, max(g.failures-retryGateSuccessWeight, 0)
 	case err == nil:
 		// While n calls run at once, about n of them end in one call's duration. So this
@@ -453,7 +455,7 @@ func (g *RetryGate) record(ctx context.Context, isRetry bool, err error) {
 	case errors.Is(err, ErrNotRetryable), errors.Is(ctx.Err(), context.Canceled):
 		// These do not count as failures of the server.
 	case isRetry:
-		// The limit lets a few successes open the gate again, however long the outage was.
+		// The upper limit lets a few successes open the gate again, however long the outage was.
 		g.failedAt, g.pausedAt, g.failures = time.Now(), time.Now(), min(g.failures+1, retryGateMostFailures)
 	default:
 		g.failedAt = time.Now()

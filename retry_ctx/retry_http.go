@@ -17,8 +17,8 @@
 // gate. RetryGate says why. Leave the gate out of a batch with a fixed number of workers.
 //
 // Set a deadline, with Client.Timeout or the request's context. Without one,
-// twelve answers of "Retry-After: 300" take more than an hour. It also limits the
-// reading of the body, so a long stream needs a longer one.
+// twelve answers of "Retry-After: 300" take more than an hour. The deadline also
+// covers reading the body, so raise it for a long stream.
 //
 // To wait out a rate limit, make the deadline at least twice the API's window. If
 // that window is a minute and the deadline is 30 s, most requests of a large batch

@@ -4,7 +4,8 @@
 // retry-toolbox/retry_sqlite_delays, revision 6
 //
 // The waits are milliseconds: 328 ms for the table, then 100 ms at a time until
-// the timeout. RetryBusy waits for any kind of lock. RetryTx retries for 5 s.
+// the timeout. RetryBusy waits for any kind of lock. RetryTx retries for 5 s,
+// plus the time that it queues for a connection.
 //
 //	err := RetryTx(ctx, db, nil, func(tx *sql.Tx) error {
 //		_, err := tx.ExecContext(ctx, "UPDATE stock SET n = n - 1 WHERE id = ?", id)
@@ -37,7 +38,7 @@ var retryBusyDelays = []int{1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 100}
 
 // Running total:           1  3  8  18  33  53  78 103 128 178 228  328
 
-// retryTxTimeout is how long [RetryTx] keeps trying after the first busy error.
+// retryTxTimeout is how long [RetryTx] keeps trying after the first busy error, queueing aside.
 const retryTxTimeout = 5 * time.Second
 
 // ErrBusyTimeout is in the error that is returned when a lock is still held at the timeout.
@@ -117,7 +118,7 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // Before each wait it returns its connection to the pool, because readers need it. The
 // time that it then queues for a connection is not part of retryTxTimeout. As with
 // db.BeginTx, only ctx limits that time. Set db.SetMaxIdleConns to the size of the
-// pool: by default it keeps two, and closes the other connections of waiting writers.
+// pool, so that the connections of waiting writers stay open. By default only two do.
 //
 // SQLite's own busy_timeout is not enough. Suppose that a deferred transaction
 // reads, another one writes, and then the first one wants to write. What it read

@@ -36,8 +36,8 @@ func TestTheDocsHaveEachSnippetsSizeAndRevision(t *testing.T) {
 			t.Errorf("the README does not say that %s has %d lines of code", name, lines)
 		}
 
-		if !strings.Contains(revisions, fmt.Sprintf("## %s\n\n**Revision %s.**", name, revisionOf(t, name))) {
-			t.Errorf("REVISIONS.md does not start %s with the revision in its header", name)
+		if !strings.Contains(revisions, fmt.Sprintf("## %s, revision %s\n", name, revisionOf(t, name))) {
+			t.Errorf("REVISIONS.md has no heading for %s with the revision in its header", name)
 		}
 	}
 }

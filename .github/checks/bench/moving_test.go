@@ -47,6 +47,16 @@ func TestWhatMovingSaysOfEachLibrary(t *testing.T) {
 		holds("WithNotify misses the last failure", errors.Is(err, cenkalti.ErrExhausted) && errors.Is(err, errDown) && calls == 3 && told == 2)
 		holds("WithMaxElapsedTime(0) runs until the context ends", errors.Is(retry(fail, cenkalti.WithMaxElapsedTime(0)), context.DeadlineExceeded))
 		holds("Permanent stops it", errors.Is(retry(func() error { return cenkalti.Permanent(fail()) }), cenkalti.ErrPermanent) && calls == 1)
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		_, _ = cenkalti.Retry(ended, func() (int, error) { return 0, fail() })
+		holds("it calls once on a context that has ended", calls == 1)
+		_ = snippets.Retrier{}.Do(ended, func(context.Context) error { return fail() })
+		holds("and Do does not", calls == 0)
+		_ = retry(fail, cenkalti.WithBackOff(cenkalti.NewConstantBackOff(24*time.Hour)), cenkalti.WithMaxElapsedTime(time.Hour))
+		holds("it gives up at once if a wait would pass its total", calls == 1 && time.Since(start) == 0)
+		_ = snippets.Retrier{Delays: []time.Duration{24 * time.Hour}}.Do(forAnHour(), func(context.Context) error { return fail() })
+		holds("and Do waits for the deadline", calls == 1 && time.Since(start) == time.Hour)
 		shortest := time.Hour
 		for range 100 {
 			shortest = min(shortest, cenkalti.NewExponentialBackOff().NextBackOff())
@@ -61,6 +71,9 @@ func TestWhatMovingSaysOfEachLibrary(t *testing.T) {
 		err = avast.New(avast.Attempts(0), avast.Context(forAnHour()), avast.WrapContextErrorWithLastError(true)).Do(fail)
 		holds("unless WrapContextErrorWithLastError is set", errors.Is(err, context.DeadlineExceeded) && errors.Is(err, errDown))
 		holds("Unrecoverable stops it", avast.New().Do(func() error { return avast.Unrecoverable(fail()) }) != nil && calls == 1)
+		throttled := avast.New(avast.WithThrottle(avast.NewFixedTokenBucketThrottle(avast.FixedTokenBucketThrottleConfig{})))
+		_, _, err = throttled.Do(fail), throttled.Do(fail), throttled.Do(fail)
+		holds("its bucket is shared, and a caller that finds it empty gives up", errors.Is(err, avast.ErrThrottled) && calls == 3+20)
 
 		constant := sethvargo.NewConstant(time.Second)
 		marked := func(context.Context) error { return sethvargo.RetryableError(fail()) }

@@ -3,12 +3,14 @@ package bench
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"testing"
 	"time"
 
+	avast "github.com/avast/retry-go/v5"
 	"github.com/failsafe-go/failsafe-go"
 	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
 	"github.com/failsafe-go/failsafe-go/adaptivethrottler"
@@ -19,6 +21,7 @@ import (
 	"github.com/failsafe-go/failsafe-go/retrypolicy"
 	"github.com/hashicorp/go-retryablehttp"
 
+	"retry-toolbox/checks/snippets"
 	"retry-toolbox/checks/storm"
 	"retry-toolbox/checks/web"
 )
@@ -61,11 +64,15 @@ func withBudget(sc storm.Scenario) []storm.Client {
 	return []storm.Client{of(budget.NewBuilder().WithMaxRate(0.05)), of(budget.NewBuilder().WithMaxRate(0.05).WithMinConcurrency(1))}
 }
 
-// Queueing helped no row much, so it is off.
+// Queueing helped no row much, so it is off. A limit that starts at 2,000 suits many slow calls.
 func withLimiter(sc storm.Scenario) []storm.Client {
 	defaults := func() policy { return adaptivelimiter.NewWithDefaults[*http.Response]() }
-	large := func() policy { return adaptivelimiter.NewBuilder[*http.Response]().WithLimits(1, 2000, 200).Build() }
-	return []storm.Client{failsafeAround(sc, asItIs, defaults), failsafeAround(sc, threeAttempts, defaults), failsafeAround(sc, asItIs, large)}
+	clients := []storm.Client{failsafeAround(sc, asItIs, defaults), failsafeAround(sc, threeAttempts, defaults)}
+	for _, start := range []uint{200, 2000} {
+		large := func() policy { return adaptivelimiter.NewBuilder[*http.Response]().WithLimits(1, 2000, start).Build() }
+		clients = append(clients, failsafeAround(sc, asItIs, large))
+	}
+	return clients
 }
 
 // Over all the scenarios, a period of 10 s fails fewer calls than the default minute, or a threshold of 50%.
@@ -100,6 +107,27 @@ func withBulkhead(sc storm.Scenario) storm.Client {
 	})
 }
 
+// Each process shares one bucket of this many tokens; 0 means the default. It runs with
+// avast's own waits, and with those that do best in the other simulations.
+func withAvastThrottle(sc storm.Scenario, tokens int64) (clients []storm.Client) {
+	for _, settings := range [][]avast.Option{nil, avastAtItsBest} {
+		clients = append(clients, func(server http.RoundTripper) func(context.Context, string) bool {
+			bucket := avast.NewFixedTokenBucketThrottle(avast.FixedTokenBucketThrottleConfig{MaxCapacity: tokens})
+			attempts, try := avast.Attempts(uint(cmp.Or(sc.MaxAttempts, 13))), storm.Attempt(server) //nolint:gosec // It is small and positive.
+			return func(ctx context.Context, url string) bool {
+				r := avast.New(slices.Concat(settings, []avast.Option{attempts, avast.WithThrottle(bucket), avast.Context(ctx)})...)
+				return nil == r.Do(func() error {
+					if err := try(ctx, url); !errors.Is(err, snippets.ErrNotRetryable) {
+						return err
+					}
+					return nil // a 404 is an answer, and earns tokens
+				})
+			}
+		})
+	}
+	return clients
+}
+
 func retryableHTTPDefaults(sc storm.Scenario) storm.Client {
 	wrap := retryableHTTP(func(c *retryablehttp.Client) { c.RetryMax = cmp.Or(sc.MaxAttempts, c.RetryMax+1) - 1 })
 	return func(server http.RoundTripper) func(context.Context, string) bool { return web.Get(wrap(server)) }
@@ -127,6 +155,7 @@ func stormRow(t *testing.T, sc storm.Scenario) []string {
 		name, stormCell(t, sc, web.Get), stormCell(t, sc, sc.NoGate().RoundTrip), gate,
 		stormCell(t, sc, withBudget(sc)...), stormCell(t, sc, withLimiter(sc)...), stormCell(t, sc, withThrottler(sc)...),
 		stormCell(t, sc, withBulkhead(sc)), stormCell(t, sc, withBreaker(sc)), stormCell(t, sc, retryableHTTPDefaults(sc)),
+		stormCell(t, sc, withAvastThrottle(sc, 0)...), stormCell(t, sc, withAvastThrottle(sc, 20_000)...),
 	}
 }
 
@@ -141,7 +170,8 @@ func TestStorm(t *testing.T) {
 		}
 	})
 	table("Retry storms", "", "No retry", "Ours, no gate", "Ours, with a gate", "failsafe, budget", "failsafe, limiter",
-		"failsafe, throttler", "failsafe, bulkhead", "failsafe, breaker", "go-retryablehttp")
+		"failsafe, throttler", "failsafe, bulkhead", "failsafe, breaker", "go-retryablehttp",
+		"avast, throttle", "avast, 20,000 tokens")
 	for _, cells := range rows {
 		row(cells...)
 	}

@@ -29,19 +29,25 @@ func (setup Setup) RoundTrip(server http.RoundTripper) func(context.Context, str
 	return web.Get(snippets.RetryTransport{Retrier: setup(), Base: server})
 }
 
+// Attempt returns the f of a loop that knows nothing of HTTP.
+func Attempt(server http.RoundTripper) func(context.Context, string) error {
+	client := &http.Client{Transport: server}
+	return func(ctx context.Context, url string) error {
+		switch web.Send(ctx, client, "GET", url, nil).Status {
+		case http.StatusOK:
+			return nil
+		case http.StatusNotFound:
+			return snippets.NoRetry(errors.New("not found"))
+		}
+		return errors.New("no answer")
+	}
+}
+
 // Do is the Client of Retrier.Do.
 func (setup Setup) Do(server http.RoundTripper) func(context.Context, string) bool {
-	r, client := setup(), &http.Client{Transport: server}
+	r, try := setup(), Attempt(server)
 	return func(ctx context.Context, url string) bool {
-		return nil == r.Do(ctx, func(ctx context.Context) error {
-			switch web.Send(ctx, client, "GET", url, nil).Status {
-			case http.StatusOK:
-				return nil
-			case http.StatusNotFound:
-				return snippets.NoRetry(errors.New("not found"))
-			}
-			return errors.New("no answer")
-		})
+		return nil == r.Do(ctx, func(ctx context.Context) error { return try(ctx, url) })
 	}
 }
 
