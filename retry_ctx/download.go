@@ -117,11 +117,11 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 	watchdog := time.AfterFunc(downloadStall, a.cancel)
 	defer watchdog.Stop()
 
-	resp, err := client.Do(req.Clone(ctx)) //nolint:gosec,bodyclose // The caller chooses which URLs to allow. drain closes the body.
+	resp, err := client.Do(req.Clone(ctx)) //nolint:gosec // The caller chooses which URLs to allow.
 	if err == nil && resp.Uncompressed && downloadArchive.MatchString(cmp.Or(resp.Request, req).URL.Path) {
 		_ = resp.Body.Close() // a redirect led to an archive, and net/http is unpacking it, so ask again
 		req.Header.Set("Accept-Encoding", "identity")
-		resp, err = client.Do(req.WithContext(ctx)) //nolint:gosec,bodyclose // As above.
+		resp, err = client.Do(req.WithContext(ctx)) //nolint:gosec,bodyclose // As above. drain closes the body.
 	}
 	interrupted := a.unanswered.Load()
 	if err == nil {

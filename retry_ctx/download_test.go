@@ -251,7 +251,7 @@ func TestDownloadAsksForAnArchiveAsItIsStored(t *testing.T) {
 	}{
 		{name: "a .gz", path: "/app.tar.gz?key=1", answers: []downloadAnswer{file}, want: "identity"},
 		{name: "a .TGZ", path: "/APP.TGZ", answers: []downloadAnswer{file}, want: "identity"},
-		{name: "another file", path: "/old.gz/a.csv?not=a.gz", answers: []downloadAnswer{file}},
+		{name: "another file", path: "/old.gz/a.svgz?not=a.gz", answers: []downloadAnswer{file}},
 		{name: "a redirect", path: "/new", answers: []downloadAnswer{redirect, file, redirect, file}, want: "identity"},
 		{name: "a redirect, and no unpacking", path: "/new", answers: []downloadAnswer{redirect, {}}},
 	} {

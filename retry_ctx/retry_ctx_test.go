@@ -502,6 +502,7 @@ func TestRetryGateRunsOneRetryAtATimeWhileRetriesKeepFailing(t *testing.T) {
 		{name: "too few successes after an outage", failures: 100, after: toOpen - 1, want: 1},
 		{name: "enough successes after an outage", failures: 100, after: toOpen, want: room},
 		{name: "NoRetry is a success", failures: 100, after: toOpen, answer: NoRetry(errRetrier503), want: room},
+		{name: "but not from a first attempt", failures: toClose, first: NoRetry(errRetrier503), want: 1},
 		{name: "too soon after the last failure", failures: 100, wait: quiet - 1, want: 1},
 		{name: "long after the last failure", failures: 100, wait: quiet, want: room},
 		{name: "a first attempt's failure counts", failures: 100, first: errRetrier503, wait: quiet, want: 1},

@@ -277,18 +277,21 @@ func TestRetryTxRerunsWhatIsBusyAndRollsBackWhatFails(t *testing.T) {
 	}
 }
 
-// A retryTxDeadDB opens only connections that are dead.
-type retryTxDeadDB struct{ retryTxFakeDB }
+// A retryTxBeginDB leaves the result of each BEGIN to a function.
+type retryTxBeginDB struct {
+	retryTxFakeDB
+	begin func() error
+}
 
-func (d *retryTxDeadDB) Connect(context.Context) (driver.Conn, error) { return d, d.step("open") }
+func (d *retryTxBeginDB) Connect(context.Context) (driver.Conn, error) { return d, d.step("open") }
 
-func (d *retryTxDeadDB) BeginTx(context.Context, driver.TxOptions) (driver.Tx, error) {
-	return nil, driver.ErrBadConn
+func (d *retryTxBeginDB) BeginTx(context.Context, driver.TxOptions) (driver.Tx, error) {
+	return d, d.begin()
 }
 
 func TestRetryTxTriesTheWholePoolAndTwoNewConnectionsAtMost(t *testing.T) {
 	const pooled = 5
-	dead := new(retryTxDeadDB)
+	dead := &retryTxBeginDB{begin: func() error { return driver.ErrBadConn }}
 	db := sql.OpenDB(dead)
 	defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
 	db.SetMaxIdleConns(pooled)
@@ -305,22 +308,23 @@ func TestRetryTxTriesTheWholePoolAndTwoNewConnectionsAtMost(t *testing.T) {
 }
 
 func TestRetryTxDoesNotCountTheQueueForAConnection(t *testing.T) {
-	for _, limit := range []int{1, 10} {
+	for limit, busyIn := range map[int]string{1: "BEGIN", 2: "fn", 10: "BEGIN"} {
 		synctest.Test(t, func(t *testing.T) {
-			db := sql.OpenDB(new(retryTxFakeDB))
+			released := time.Now().Add(2 * wantRetryTxTimeout)
+			step := func(name string) error {
+				if name != busyIn || time.Now().After(released) {
+					return nil
+				}
+				time.Sleep(100 * time.Millisecond) // the driver's own busy_timeout
+				return errRetryBusyLocked
+			}
+			db := sql.OpenDB(&retryTxBeginDB{begin: func() error { return step("BEGIN") }})
 			defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
 			db.SetMaxOpenConns(limit)
-			released := time.Now().Add(2 * wantRetryTxTimeout)
-			write := func(*sql.Tx) error {
-				if time.Sleep(100 * time.Millisecond); time.Now().Before(released) {
-					return errRetryBusyLocked // after the driver's own busy_timeout
-				}
-				return nil
-			}
 			var writers sync.WaitGroup
-			errs := make([]error, 30*limit)
+			errs, fn := make([]error, 30*limit), func(*sql.Tx) error { return step("fn") }
 			for i := range errs {
-				writers.Go(func() { errs[i] = RetryTx(t.Context(), db, nil, write) })
+				writers.Go(func() { errs[i] = RetryTx(t.Context(), db, nil, fn) })
 			}
 			writers.Wait()
 			if err := cmp.Or(errs...); err != nil {
@@ -336,8 +340,7 @@ func TestRetryTxLeavesThePoolToReadersWhileItWaits(t *testing.T) {
 			db := sql.OpenDB(new(retryTxFakeDB))
 			defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
 			db.SetMaxOpenConns(limit)
-			busy := func(*sql.Tx) error { return errRetryBusyLocked }
-			go RetryTx(t.Context(), db, nil, busy) //nolint:errcheck // It always fails.
+			go RetryTx(t.Context(), db, nil, func(*sql.Tx) error { return errRetryBusyLocked }) //nolint:errcheck // It always fails.
 			synctest.Wait()
 			if inUse := db.Stats().InUse; inUse != 0 {
 				t.Fatalf("with a limit of %d, a waiting writer holds %d connections", limit, inUse)
@@ -367,9 +370,8 @@ func TestRetryTxCountsTheTimeOfAnOpenThatFails(t *testing.T) {
 
 func TestRetryTxGivesUpAtItsTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		db := sql.OpenDB(new(retryTxFakeDB))
+		db, start := sql.OpenDB(new(retryTxFakeDB)), time.Now()
 		defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
-		start := time.Now()
 		err := RetryTx(t.Context(), db, nil, func(*sql.Tx) error { return errRetryBusyLocked })
 		if took := time.Since(start); !errors.Is(err, ErrBusyTimeout) || took != wantRetryTxTimeout {
 			t.Fatalf("got %q after %v, want a busy timeout after %v", err, took, wantRetryTxTimeout)

@@ -113,7 +113,7 @@ func withAvastThrottle(sc storm.Scenario, tokens int64) (clients []storm.Client)
 	for _, settings := range [][]avast.Option{nil, avastAtItsBest} {
 		clients = append(clients, func(server http.RoundTripper) func(context.Context, string) bool {
 			bucket := avast.NewFixedTokenBucketThrottle(avast.FixedTokenBucketThrottleConfig{MaxCapacity: tokens})
-			attempts, try := avast.Attempts(uint(cmp.Or(sc.MaxAttempts, 13))), storm.Attempt(server) //nolint:gosec // It is small and positive.
+			attempts, try := avast.Attempts(uint(cmp.Or(sc.MaxAttempts, 13))), storm.Attempt(server)
 			return func(ctx context.Context, url string) bool {
 				r := avast.New(slices.Concat(settings, []avast.Option{attempts, avast.WithThrottle(bucket), avast.Context(ctx)})...)
 				return nil == r.Do(func() error {

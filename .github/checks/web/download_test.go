@@ -81,7 +81,7 @@ func TestDownloadKeepsAnArchiveAsItIsStoredAndUnpacksTheRest(t *testing.T) {
 		var requests atomic.Int32
 		s := NewServer(t, protocol, func(w http.ResponseWriter, r *http.Request) {
 			if requests.Add(1); r.FormValue("to") != "" {
-				http.Redirect(w, r, r.FormValue("to"), http.StatusFound) //nolint:gosec // Only this test calls it.
+				http.Redirect(w, r, r.FormValue("to"), http.StatusFound)
 				return
 			}
 			w.Header().Set("Content-Encoding", "gzip")
