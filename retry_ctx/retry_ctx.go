@@ -437,7 +437,7 @@ func (g *RetryGate) record(ctx context.Context, isRetry bool, err error) {
 
 	// Forget old trouble. First attempts that succeed are no proof that it is over, because
 	// some succeed in an overload too. The clock goes back for each test under testing/synctest.
-	if quiet := time.Since(g.failedAt); quiet >= retryGateQuiet || quiet < 0 {
+	if g.failures > 0 && (time.Since(g.failedAt) >= retryGateQuiet || g.failedAt.After(time.Now())) {
 		g.pausedAt, g.failures = time.Time{}, 0
 	}
 	switch {
