@@ -126,5 +126,6 @@ func SeededLoads(seed uint64) []Scenario {
 	lasts := time.Duration(logUniform(2, 15)) * s
 	name = fmt.Sprintf("%.0f a second, of %v; with room, an outage of %v", usual.Rate, usual.Takes, lasts)
 	slow := outageWithRoom(lasts, Scenario{Name: name, Usual: usual, Deadline: 120 * s})
+	slow.Runs = int(math.Ceil(400 / (usual.Rate * lasts.Seconds()))) // so that one unlucky call is well under a point
 	return []Scenario{flaky, outage, slow}
 }
