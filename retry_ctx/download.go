@@ -54,7 +54,8 @@ var downloadArchive = regexp.MustCompile(`(?i)\.t?gz$`)
 //	transport.HTTP2 = &http.HTTP2Config{MaxReadFrameSize: 16 << 10}
 //
 // If the path of url, or of its last redirect, ends in .gz or .tgz, you get the bytes as
-// they are stored. net/http unpacks any other body that has "Content-Encoding: gzip".
+// they are stored, unless the server itself unpacks them. net/http unpacks any other
+// body that has "Content-Encoding: gzip".
 //
 // If it fails on a status, [errors.As] finds a *[RetryTransportError]:
 //

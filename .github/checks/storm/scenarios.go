@@ -127,5 +127,8 @@ func SeededLoads(seed uint64) []Scenario {
 	name = fmt.Sprintf("%.0f a second, of %v; with room, an outage of %v", usual.Rate, usual.Takes, lasts)
 	slow := outageWithRoom(lasts, Scenario{Name: name, Usual: usual, Deadline: 120 * s})
 	slow.Runs = int(math.Ceil(400 / (usual.Rate * lasts.Seconds()))) // so that one unlucky call is well under a point
+
+	// At 5 calls a second a gate has few slots, and after a long outage about 1% of the callers run out of attempts.
+	slow.Loses = 3
 	return []Scenario{flaky, outage, slow}
 }
