@@ -49,7 +49,7 @@ var downloadArchive = regexp.MustCompile(`(?i)\.t?gz$`)
 // An attempt fails when no data can be read for downloadStall, so raise that for a
 // slow server. net/http can hold data back until it has a whole block: 32 KiB of a gzip
 // or chunked body, or an HTTP/2 frame, which from Go 1.27 can be 1 MiB. For a link that
-// may be slower than 35 KB a second, set this on client's transport:
+// may be slower than 35 KB a second, set this on client's transport (Go 1.24 or later):
 //
 //	transport.HTTP2 = &http.HTTP2Config{MaxReadFrameSize: 16 << 10}
 //
@@ -118,6 +118,7 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 	watchdog := time.AfterFunc(downloadStall, a.cancel)
 	defer watchdog.Stop()
 
+	// Send a clone, because a client adds its cookies to the request, and req may be sent again below.
 	resp, err := client.Do(req.Clone(ctx)) //nolint:gosec // The caller chooses which URLs to allow.
 	if err == nil && resp.Uncompressed && downloadArchive.MatchString(cmp.Or(resp.Request, req).URL.Path) {
 		_ = resp.Body.Close() // a redirect led to an archive, and net/http is unpacking it, so ask again

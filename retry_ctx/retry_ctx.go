@@ -435,8 +435,8 @@ func (g *RetryGate) record(ctx context.Context, isRetry bool, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 
-	// Forget old trouble. First attempts that succeed are no proof that it is over, because
-	// some succeed in an overload too. The clock goes back for each test under testing/synctest.
+	// Forget old failures. Time decides, because some first attempts succeed in an overload too.
+	// Also forget a failure in the future: the clock goes back for each test under testing/synctest.
 	if g.failures > 0 && (time.Since(g.failedAt) >= retryGateQuiet || g.failedAt.After(time.Now())) {
 		g.pausedAt, g.failures = time.Time{}, 0
 	}

@@ -38,7 +38,8 @@ var retryBusyDelays = []int{1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 100}
 
 // Running total:           1  3  8  18  33  53  78 103 128 178 228  328
 
-// retryTxTimeout is how long [RetryTx] keeps trying after the first busy error, queueing aside.
+// retryTxTimeout is how long [RetryTx] keeps trying after the first busy error.
+// The time in the queue for a connection does not count.
 const retryTxTimeout = 5 * time.Second
 
 // ErrBusyTimeout is in the error that is returned when a lock is still held at the timeout.
@@ -118,7 +119,7 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // Before each wait it returns its connection to the pool, because readers need it. The
 // time that it then queues for a connection is not part of retryTxTimeout. As with
 // db.BeginTx, only ctx limits that time. Set db.SetMaxIdleConns to the size of the
-// pool, so that the connections of waiting writers stay open. By default only two do.
+// pool, so that the connections of waiting writers stay open. By default, only two stay open.
 //
 // SQLite's own busy_timeout is not enough. Suppose that a deferred transaction
 // reads, another one writes, and then the first one wants to write. What it read
@@ -130,7 +131,7 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // is not faster. It adds recovery from the case above, and waits that you can cancel.
 //
 // A burst of hundreds of deferred transactions still needs one writer connection.
-// Then give reads their own sql.DB, or they wait behind the writers.
+// With one writer connection, give reads their own sql.DB, or they wait behind the writers.
 //
 // Set busy_timeout to about 100 ms, because the driver can wait that long in every
 // call. With the default DSN, RetryTx gives up after 10 s on mattn and after 120 s
@@ -147,7 +148,7 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 //
 // fn may run again even after it returned nil, so it must
 //   - use only tx: a db.Exec is not rolled back, and runs on every attempt;
-//   - change nothing outside the database: do not send mail or append to a slice;
+//   - have no lasting effect outside the database: do not send mail or append to a slice;
 //   - first reset each outer variable that it sets, or a value from a rolled-back run stays;
 //   - return every error: if it ignores one, half of the work is committed;
 //   - check rows.Err(), or a busy error looks like the end of the rows;
