@@ -1,11 +1,11 @@
 // Retry for a lock: wait as SQLite does, and run a busy transaction again.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_sqlite_delays, revision 6
+// retry-toolbox/retry_sqlite_delays, revision 7
 //
 // The waits are milliseconds: 328 ms for the table, then 100 ms at a time until
 // the timeout. RetryBusy waits for any kind of lock. RetryTx retries for 5 s,
-// plus the time that it queues for a connection.
+// plus up to a minute that it queues for a connection: 65 s in all.
 //
 //	err := RetryTx(ctx, db, nil, func(tx *sql.Tx) error {
 //		_, err := tx.ExecContext(ctx, "UPDATE stock SET n = n - 1 WHERE id = ?", id)
@@ -39,8 +39,12 @@ var retryBusyDelays = []int{1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 100}
 // Running total:           1  3  8  18  33  53  78 103 128 178 228  328
 
 // retryTxTimeout is how long [RetryTx] keeps trying after the first busy error.
-// The time in the queue for a connection does not count.
 const retryTxTimeout = 5 * time.Second
+
+// retryTxQueueAllowance is how much time in the queue for a connection does not count
+// toward retryTxTimeout. With less, writers in a large burst time out after few
+// attempts. With no limit, a lock that stays held is not reported while writers keep arriving.
+const retryTxQueueAllowance = time.Minute
 
 // ErrBusyTimeout is in the error that is returned when a lock is still held at the timeout.
 var ErrBusyTimeout = errors.New("busy timeout")
@@ -64,10 +68,11 @@ func RetryBusy(ctx context.Context, timeout time.Duration, isBusy func(error) bo
 }
 
 // retryBusyLoop is the loop of RetryBusy and RetryTx. f also returns how long it
-// queued for a connection. That time does not count toward the timeout.
+// queued for a connection.
 func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error) bool,
 	f func() (queued time.Duration, err error)) error {
 	var firstBusy time.Time
+	var uncounted time.Duration // the time in the queue that does not count toward the timeout
 	var previous error
 
 	// Check ctx before every call. The select below is not enough: when the
@@ -88,15 +93,15 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 		case n == 0:
 			firstBusy = time.Now()
 		default:
-			// Without this, writers in a burst would time out in the queue, after few attempts.
-			timeout += queued
+			uncounted = min(uncounted+queued, retryTxQueueAllowance)
 		}
 		previous = err
 
 		// SQLite adds up its waits. This loop reads the clock instead, because
 		// f itself may have blocked in the driver for seconds.
 		spent := time.Since(firstBusy)
-		if spent >= timeout {
+		counted := spent - uncounted
+		if counted >= timeout {
 			spent = spent.Round(time.Millisecond)
 			return fmt.Errorf("%w, %v after the first busy error: %w", ErrBusyTimeout, spent, err)
 		}
@@ -105,7 +110,7 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 		// timeout, and one more call follows it.
 		wait := time.Duration(retryBusyDelays[min(n, len(retryBusyDelays)-1)]) * time.Millisecond
 		select {
-		case <-time.After(min(wait, timeout-spent)):
+		case <-time.After(min(wait, timeout-counted)):
 		case <-ctx.Done():
 		}
 	}
@@ -116,10 +121,13 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // busy, it rolls back and runs the whole transaction again, as [RetryBusy] would.
 // It never leaves a transaction open, even after a panic.
 //
-// Before each wait it returns its connection to the pool, because readers need it. The
-// time that it then queues for a connection is not part of retryTxTimeout. As with
-// db.BeginTx, only ctx limits that time. Set db.SetMaxIdleConns to the size of the
-// pool, so that the connections of waiting writers stay open. By default, only two stay open.
+// Before each wait it returns its connection to the pool, because readers need it.
+// The time that it then queues for a connection is not part of retryTxTimeout, up to
+// retryTxQueueAllowance in all. It gives up only after an attempt, so it can take longer
+// than those two together. As with db.BeginTx, only ctx ends a wait in the queue.
+//
+// Set db.SetMaxIdleConns to the size of the pool, so that the connections of waiting
+// writers stay open. By default, only two stay open.
 //
 // SQLite's own busy_timeout is not enough. Suppose that a deferred transaction
 // reads, another one writes, and then the first one wants to write. What it read

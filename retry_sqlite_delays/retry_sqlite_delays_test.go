@@ -14,6 +14,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"slices"
 	"strings"
@@ -26,6 +27,7 @@ import (
 // When you tailor the snippet, change these lines to match.
 
 const wantRetryTxTimeout = 5 * time.Second
+const wantRetryTxQueueAllowance = time.Minute
 const wantRetryTxFailedCommit = "COMMIT ROLLBACK"
 
 var errRetryBusyLocked error = retryBusyDriverError{}
@@ -121,6 +123,13 @@ func TestRetryBusyReturnsASuccessEvenAtTheTimeoutOrAfterACancel(t *testing.T) {
 	run := runRetryBusy(t, retryBusyRun{errs: []error{errRetryBusyLocked, nil}, timeout: time.Nanosecond, cancelIn: 2})
 	if run.err != nil || run.calls != 2 {
 		t.Fatalf("got %+v, want success on call 2", run)
+	}
+}
+
+func TestRetryBusyTakesTheLongestTimeoutAsNoLimit(t *testing.T) {
+	errs := []error{errRetryBusyLocked, errRetryBusyLocked, nil}
+	if run := runRetryBusy(t, retryBusyRun{errs: errs, timeout: math.MaxInt64, callTakes: time.Hour}); run.err != nil {
+		t.Fatalf("got %q, want success on call 3", run.err)
 	}
 }
 
@@ -310,7 +319,7 @@ func TestRetryTxTriesTheWholePoolAndTwoNewConnectionsAtMost(t *testing.T) {
 func TestRetryTxDoesNotCountTheQueueForAConnection(t *testing.T) {
 	for limit, busyIn := range map[int]string{1: "BEGIN", 2: "fn", 10: "BEGIN"} {
 		synctest.Test(t, func(t *testing.T) {
-			released := time.Now().Add(2 * wantRetryTxTimeout)
+			released := time.Now().Add(wantRetryTxTimeout + wantRetryTxQueueAllowance/4)
 			step := func(name string) error {
 				if name != busyIn || time.Now().After(released) {
 					return nil
@@ -332,6 +341,39 @@ func TestRetryTxDoesNotCountTheQueueForAConnection(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestRetryTxReportsALockThatStaysHeldAlthoughItQueues(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := sql.OpenDB(new(retryTxFakeDB))
+		defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
+		db.SetMaxOpenConns(1)
+
+		// After each attempt, another caller takes the only connection for a while.
+		const want = wantRetryTxTimeout + wantRetryTxQueueAllowance
+		const held = want / 10
+		useConn := func() {
+			conn, _ := db.Conn(context.Background())
+			time.Sleep(held)
+			_ = conn.Close()
+		}
+		var others sync.WaitGroup
+		defer others.Wait()
+		start := time.Now()
+		err := RetryTx(t.Context(), db, nil, func(*sql.Tx) error {
+			others.Go(useConn)
+			synctest.Wait()
+			return errRetryBusyLocked
+		})
+
+		took := time.Since(start)
+		if !errors.Is(err, ErrBusyTimeout) || took != want {
+			t.Fatalf("got %q after %v, want a busy timeout after %v", err, took, want)
+		}
+		if text := fmt.Sprint(", ", took, " after the first busy error"); !strings.Contains(err.Error(), text) {
+			t.Fatalf("got %q, want it to say %q", err, text)
+		}
+	})
 }
 
 func TestRetryTxLeavesThePoolToReadersWhileItWaits(t *testing.T) {

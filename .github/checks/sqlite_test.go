@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -105,6 +106,35 @@ func TestABurstOfWritersOnASmallPoolLosesNone(t *testing.T) {
 		must(t, db.QueryRow("SELECT count(*) FROM writes").Scan(&applied))
 		if err := cmp.Or(errs...); err != nil || applied != writers {
 			t.Errorf("%d writes of %d were applied; one writer got %v", applied, writers, err)
+		}
+	})
+}
+
+func TestALockThatStaysHeldIsReportedToWritersThatKeepArriving(t *testing.T) {
+	const perSecond, held = 3, 10 * time.Minute
+	synctest.Test(t, func(t *testing.T) {
+		l := ledger.Create(t, ledger.Ncruces, "wal")
+		db := l.Open(t, 100*time.Millisecond, "immediate")
+		db.SetMaxOpenConns(1)
+		release := holdLock(t, l, writeLock)
+
+		var all sync.WaitGroup
+		var timeouts atomic.Int32
+		for start := time.Now(); time.Since(start) < held; time.Sleep(time.Second / perSecond) {
+			all.Go(func() {
+				if errors.Is(ledger.RetryTx(t.Context(), db, func(*sql.Tx) error { return nil }), snippets.ErrBusyTimeout) {
+					timeouts.Add(1)
+				}
+			})
+			if time.Since(start) > 2*time.Minute && timeouts.Load() == 0 {
+				t.Error("no writer has reported the lock after two minutes")
+				break
+			}
+		}
+		release()
+		all.Wait()
+		if plain := int32(held / (5 * time.Second)); timeouts.Load() < plain {
+			t.Errorf("%d writers reported the lock, want at least the %d of a plain busy_timeout of 5 s", timeouts.Load(), plain)
 		}
 	})
 }
