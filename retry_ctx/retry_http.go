@@ -1,13 +1,17 @@
 // Retry for any *http.Client: it retries a request only when that is useful and safe.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/retry_http, revision 5
+// retry-toolbox/retry_http, revision 6
 // It needs retry-toolbox/retry_ctx, revision 6 exactly, in the same package.
 //
 // The waits are those of Retrier: by default 13 attempts, with 33 to 66 s of waiting.
 //
 //	base := http.DefaultTransport.(*http.Transport).Clone()
-//	base.HTTP2 = &http.HTTP2Config{SendPingTimeout: 30 * time.Second, MaxReadFrameSize: 16 << 10} // Go 1.24 or later
+//	base.HTTP2 = &http.HTTP2Config{ // Go 1.24 or later
+//		SendPingTimeout:  30 * time.Second, // only a ping finds a dead connection
+//		PingTimeout:      time.Minute,      // a ping can wait behind a slow upload
+//		MaxReadFrameSize: 16 << 10,         // or its answer waits behind a large frame, in Go 1.27
+//	}
 //	transport := RetryTransport{Base: base, Retrier: Retrier{Gate: new(RetryGate)}}
 //	client := &http.Client{Transport: transport, Timeout: 2 * time.Minute}
 //
@@ -25,11 +29,9 @@
 // fail. They also fail if that API sends no Retry-After, because 13 attempts end too
 // soon. Set MaxAttempts to 20 for such an API only: more attempts make an overload worse.
 //
-// Set SendPingTimeout too. A dead HTTP/2 connection gives no error until a ping
-// fails, so without pings every attempt would use that connection again. But on a slow
-// link, a ping can also fail because it waits behind a large frame. From Go 1.27, a server
-// may send frames of 1 MiB, and MaxReadFrameSize prevents that. An upload has frames of
-// up to 512 KiB, and 30 s is enough for one of them at 20 KB a second.
+// Keep all three HTTP/2 settings. Without pings, every attempt would use a dead
+// connection again. With these, it is left after 90 s. Pings have a cost: on a very
+// slow link, a ping that waits for over a minute ends a healthy transfer.
 //
 // If an SDK retries by itself, keep its retries and do not add this transport.
 // The SDK knows which of its POSTs are safe, and it can send a body again that
@@ -253,7 +255,7 @@ func retryHTTPWhyUnsafe(req *http.Request) string {
 		return ""
 	}
 	switch req.Method {
-	case "", "GET", "HEAD", "OPTIONS", "TRACE": // they change nothing; in net/http, "" means GET
+	case "", "GET", "HEAD", "OPTIONS", "TRACE", "QUERY": // they change nothing; in net/http, "" means GET
 		return ""
 	case "PUT", "DELETE": // they are idempotent (RFC 9110, 9.2.2)
 		for _, name := range []string{"If-Match", "If-None-Match", "If-Unmodified-Since"} {
@@ -379,9 +381,9 @@ func retryHTTPStatusError(resp *http.Response) error {
 // 10.2.3). Anything else gives 0 or less, so the table's wait is used.
 func retryHTTPAskedWait(header http.Header) time.Duration {
 	value := header.Get("Retry-After")
-	if date, err := http.ParseTime(value); err == nil {
+	if date := retryHTTPDate(value); !date.IsZero() {
 		// Compare with the server's clock if it is given, because ours may differ.
-		serverNow, _ := http.ParseTime(header.Get("Date"))
+		serverNow := retryHTTPDate(header.Get("Date"))
 		return date.Sub(cmp.Or(serverNow, time.Now()))
 	}
 	first, _, _ := strings.Cut(value, ",")         // some servers send a list, such as "30,120"
@@ -390,6 +392,19 @@ func retryHTTPAskedWait(header http.Header) time.Duration {
 	}
 	seconds, _ := strconv.ParseFloat(strings.TrimSpace(first), 64)
 	return time.Duration(min(seconds, 1e9) * float64(time.Second)) // 1e9 s is 31 years, and cannot overflow
+}
+
+// retryHTTPDate reads a date, or returns the zero time. Besides HTTP's own forms, it
+// accepts those whose zone is certain. time.RFC1123 is not one: it can take CET for UTC.
+func retryHTTPDate(value string) time.Time {
+	const withoutZone = "Mon, 2 Jan 2006 15:04:05 "
+	for _, layout := range []string{withoutZone + "GMT", withoutZone + "UTC", withoutZone + "-0700", time.RFC3339} {
+		if date, err := time.Parse(layout, value); err == nil {
+			return date
+		}
+	}
+	date, _ := http.ParseTime(value)
+	return date
 }
 
 // A retryHTTPAttempt is one call of Base, what httptrace saw of it, and its result.

@@ -14,7 +14,7 @@ import (
 func NewMemoryServer(t testing.TB, protocol string, handler http.HandlerFunc, before ...func(*httptest.Server)) *Server {
 	l := &memoryListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 	unstarted := &httptest.Server{Listener: l, Config: &http.Server{Handler: handler, ReadHeaderTimeout: time.Hour}}
-	t.Cleanup(func() { time.Sleep(time.Minute) }) // synctest's clock stops when the test ends
+	t.Cleanup(func() { time.Sleep(time.Hour) }) // synctest's clock stops when the test ends
 	return start(t, protocol, unstarted, before, func(s *Server, _, _ string) (net.Conn, error) { return l.dial(s.PerByte), nil })
 }
 

@@ -2,9 +2,11 @@ package web
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"regexp"
 	"strconv"
@@ -41,33 +43,90 @@ func configIn(t *testing.T, path string) http.HTTP2Config {
 	if err != nil {
 		t.Fatal(err)
 	}
-	number := func(pattern string, otherwise int) int {
-		if found := regexp.MustCompile(pattern).FindSubmatch(text); found != nil {
-			otherwise, _ = strconv.Atoi(string(found[1]))
+	setting := func(name string) int {
+		found := regexp.MustCompile(`\b` + name + `: +(?:(\d+) (?:\* |<< ))?(time\.Second|time\.Minute|10)\b`).FindSubmatch(text)
+		if found == nil {
+			return 0
 		}
-		return otherwise
+		units := map[string]int{"time.Second": int(time.Second), "time.Minute": int(time.Minute), "10": 1 << 10}
+		count, _ := strconv.Atoi(cmp.Or(string(found[1]), "1"))
+		return count * units[string(found[2])]
 	}
 	return http.HTTP2Config{
-		SendPingTimeout:  time.Duration(number(`SendPingTimeout: +(\d+) \* time.Second`, 0)) * time.Second,
-		MaxReadFrameSize: number(`MaxReadFrameSize: +(\d+) << 10`, largeFrames>>10) << 10,
+		SendPingTimeout:  time.Duration(setting("SendPingTimeout")),
+		PingTimeout:      time.Duration(setting("PingTimeout")),
+		MaxReadFrameSize: cmp.Or(setting("MaxReadFrameSize"), largeFrames),
+	}
+}
+
+// eachExample runs test with the HTTP/2 settings of each client that the toolbox shows.
+func eachExample(t *testing.T, test func(*testing.T, http.HTTP2Config)) {
+	skipHTTP2OnGo125(t, "HTTP2")
+	for _, path := range []string{"README.md", "retry_ctx/retry_http.go"} {
+		t.Run(path, func(t *testing.T) { test(t, configIn(t, path)) })
 	}
 }
 
 func TestThePingsOfTheExamplesDoNotEndABodyOnASlowLink(t *testing.T) {
-	for _, path := range []string{"README.md", "retry_ctx/retry_http.go"} {
+	eachExample(t, func(t *testing.T, config http.HTTP2Config) {
 		for _, bytesPerSecond := range []time.Duration{20_000, 40_000} {
-			onASlowLink(t, bytesPerSecond, configIn(t, path), func(t *testing.T, s *Server) {
+			onASlowLink(t, bytesPerSecond, config, func(t *testing.T, s *Server) {
 				client := clientOf(s, snippets.Retrier{})
 				if got := Send(t.Context(), client, "GET", s.URL, nil); got.Err != nil || len(got.Page) != slowLinkBody {
-					t.Errorf("%s, %d bytes a second: a GET got %d bytes and %v", path, bytesPerSecond, len(got.Page), got.Err)
+					t.Errorf("%d bytes a second: a GET got %d bytes and %v", bytesPerSecond, len(got.Page), got.Err)
 				}
 				// By now the client knows that the server accepts large frames, and sends them.
 				if got := Send(t.Context(), client, "POST", s.URL, bytes.NewReader(make([]byte, slowLinkBody))); got.Err != nil {
-					t.Errorf("%s, %d bytes a second: a POST got %v", path, bytesPerSecond, got.Err)
+					t.Errorf("%d bytes a second: a POST got %v", bytesPerSecond, got.Err)
 				}
 			})
 		}
-	}
+	})
+}
+
+// uploadInSilence POSTs for the given time to a server that sends no frame meanwhile, as nginx does.
+// The link's buffer takes the whole body at once, so a ping waits behind all that is left of it.
+func uploadInSilence(t *testing.T, config http.HTTP2Config, takes time.Duration) (got Result) {
+	const bytesPerSecond, window = 25_000, 3 << 20
+	synctest.Test(t, func(t *testing.T) {
+		s := NewMemoryServer(t, "HTTP2", func(_ http.ResponseWriter, r *http.Request) {
+			time.Sleep(takes) // a read would make Go's server send a WINDOW_UPDATE
+			_, _ = io.Copy(io.Discard, r.Body)
+		}, func(s *httptest.Server) {
+			s.Config.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerConnection: window, MaxReceiveBufferPerStream: window}
+		})
+		s.PerByte = time.Second / bytesPerSecond
+		s.Transport.HTTP2 = &config
+		body := make([]byte, bytesPerSecond*takes/time.Second)
+		got = Send(t.Context(), clientOf(s, snippets.Retrier{}), "POST", s.URL, bytes.NewReader(body))
+	})
+	return got
+}
+
+func TestThePingsOfTheExamplesEndAnUploadOnlyIfOneWaitsOverAMinute(t *testing.T) {
+	eachExample(t, func(t *testing.T, config http.HTTP2Config) {
+		if got := uploadInSilence(t, config, 85*time.Second); got.Status != 200 {
+			t.Errorf("a ping that waits 55 s: got %+v, want 200", got)
+		}
+		if got := uploadInSilence(t, config, 95*time.Second); !strings.Contains(fmt.Sprint(got.Err), "connection lost") {
+			t.Errorf("a ping that waits 65 s: got %+v, so the comment in retry_http.go is out of date", got)
+		}
+	})
+}
+
+func TestTheExamplesLeaveADeadConnectionAfter90Seconds(t *testing.T) {
+	eachExample(t, func(t *testing.T, config http.HTTP2Config) {
+		onASlowLink(t, 1e9, config, func(t *testing.T, s *Server) {
+			client := clientOf(s, snippets.Retrier{})
+			Send(t.Context(), client, "HEAD", s.URL, nil)
+			s.Silence()
+			start := time.Now()
+			got := Send(t.Context(), client, "HEAD", s.URL, nil)
+			if took := time.Since(start).Round(time.Second); got.Status != 200 || took != 90*time.Second {
+				t.Errorf("got %+v after %v", got, took)
+			}
+		})
+	})
 }
 
 func TestDownloadFinishesOnASlowLinkWithTheFramesThatItsCommentGives(t *testing.T) {
