@@ -1,9 +1,9 @@
 // An HTTP download into memory, which also retries a body that breaks off or stalls.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/download, revision 6
+// retry-toolbox/download, revision 7
 // It needs retry-toolbox/retry_ctx, revision 6 exactly, in the same package.
-// It needs retry-toolbox/retry_ctx/retry_http.go, revision 5 exactly, in the same package.
+// It needs retry-toolbox/retry_ctx/retry_http.go, revision 6 exactly, in the same package.
 //
 //	body, err := Download(ctx, Retrier{}, http.DefaultClient, url, 10<<20)
 //
@@ -22,10 +22,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"os"
 	"regexp"
+	"slices"
 	"time"
 )
 
@@ -33,11 +35,11 @@ import (
 // on the whole attempt, it lets a large download finish on a slow network.
 const downloadStall = 30 * time.Second
 
+// downloadMaxRedirects is net/http's own limit, for a client that has no CheckRedirect.
+const downloadMaxRedirects = 10
+
 // ErrDownloadTooLarge is in the error for a body over [Download]'s limit.
 var ErrDownloadTooLarge = errors.New("the body is too large")
-
-// The path of a file that is stored with gzip, such as /app.tar.gz or /APP.TGZ.
-var downloadArchive = regexp.MustCompile(`(?i)\.t?gz$`)
 
 // Download GETs url and returns its body, of up to maxBytes. A nil client means
 // [http.DefaultClient].
@@ -48,14 +50,23 @@ var downloadArchive = regexp.MustCompile(`(?i)\.t?gz$`)
 //
 // An attempt fails when no data can be read for downloadStall, so raise that for a
 // slow server. net/http can hold data back until it has a whole block: 32 KiB of a gzip
-// or chunked body, or an HTTP/2 frame, which from Go 1.27 can be 1 MiB. For a link that
-// may be slower than 35 KB a second, set this on client's transport (Go 1.24 or later):
+// or chunked body, or an HTTP/2 frame. In Go 1.27 only, a frame can be 1 MiB. Then each
+// download that shares the link needs 35 KB a second. If it may get less, set this on
+// client's transport:
 //
-//	transport.HTTP2 = &http.HTTP2Config{MaxReadFrameSize: 16 << 10}
+//	transport.HTTP2 = &http.HTTP2Config{MaxReadFrameSize: 16 << 10} // Go 1.24 or later
 //
-// If the path of url, or of its last redirect, ends in .gz or .tgz, you get the bytes as
-// they are stored, unless the server itself unpacks them. net/http unpacks any other
-// body that has "Content-Encoding: gzip".
+// If the path of url, or of any redirect, ends in .gz or .tgz, you get the bytes that
+// the server sends, as curl does. net/http unpacks any other body that has
+// "Content-Encoding: gzip".
+//
+// A nil error does not prove that you have the right file, so check a checksum:
+//   - Google Cloud Storage and Cloudflare may unpack an archive before they send it.
+//   - A sign-in page has status 200 too.
+//   - If a server gives neither a length nor chunks, HTTP cannot tell a lost
+//     connection from the end of the body (RFC 9112, 6.3).
+//   - If client's transport ends a request by a plain cancel, and not by a deadline,
+//     Download cannot see that, and may return only a part of the body.
 //
 // If it fails on a status, [errors.As] finds a *[RetryTransportError]:
 //
@@ -71,28 +82,22 @@ var downloadArchive = regexp.MustCompile(`(?i)\.t?gz$`)
 // If the server answers 202 first, that gate needs Slots, or most calls fail.
 // Use no gate for large files, because an attempt counts as running for the whole body.
 //
-// After a timeout, Download closes client's idle connections. A dead HTTP/2
-// connection that other requests still use is not idle. For a client that is
-// shared in that way, turn on pings, as retry_http.go shows.
-//
-// If a server gives neither a length nor chunks, HTTP cannot tell a lost
-// connection from the end of the body (RFC 9112, 6.3). Use a checksum there.
-//
-// If client's transport ends a request by a plain cancel, and not by a deadline,
-// Download cannot see that, and may return a part of the body as if it were whole.
+// After a timeout, Download closes client's idle connections, because one may be
+// dead. That does not close a dead HTTP/2 connection that other requests still use.
+// From Go 1.28, it does not close one at all. In both cases, turn on pings, as
+// retry_http.go shows.
 //
 // The text of its errors, also those given to r.OnError, shows no more of a URL
 // than its host, so it is safe to log. To say which file failed, add its name.
+// After a redirect, the Referer header has only the scheme and the host.
 func Download(ctx context.Context, r Retrier, client *http.Client, url string, maxBytes int64) ([]byte, error) {
-	client = cmp.Or(client, http.DefaultClient)
+	client = downloadClient(cmp.Or(client, http.DefaultClient))
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil) //nolint:gosec // The caller chooses which URLs to allow.
 	if err != nil {
 		return nil, NoRetry(&downloadError{err})
 	}
-	if downloadArchive.MatchString(req.URL.Path) {
-		// Some servers send a .tar.gz with "Content-Encoding: gzip". Without this
-		// header, net/http would unpack it, and its checksum would not match.
-		req.Header.Set("Accept-Encoding", "identity")
+	if isDownloadArchive(req) {
+		keepDownloadPacked(req)
 	}
 	var body bytes.Buffer // one for all attempts, so a large body is allocated once
 	var last error
@@ -101,7 +106,7 @@ func Download(ctx context.Context, r Retrier, client *http.Client, url string, m
 			// The network may have changed, and HTTP/2 would use its dead connection again.
 			client.CloseIdleConnections()
 		}
-		last = downloadOnce(client, req.Clone(ctx), &body, maxBytes)
+		last = downloadOnce(client, req.WithContext(ctx), &body, maxBytes)
 		return last
 	})
 	if err != nil {
@@ -118,13 +123,8 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 	watchdog := time.AfterFunc(downloadStall, a.cancel)
 	defer watchdog.Stop()
 
-	// Send a clone, because a client adds its cookies to the request, and req may be sent again below.
+	// Send a clone, because a client adds its cookies to the request, and the next attempt uses req too.
 	resp, err := client.Do(req.Clone(ctx)) //nolint:gosec // The caller chooses which URLs to allow.
-	if err == nil && resp.Uncompressed && downloadArchive.MatchString(cmp.Or(resp.Request, req).URL.Path) {
-		_ = resp.Body.Close() // a redirect led to an archive, and net/http is unpacking it, so ask again
-		req.Header.Set("Accept-Encoding", "identity")
-		resp, err = client.Do(req.WithContext(ctx)) //nolint:gosec,bodyclose // As above. drain closes the body.
-	}
 	interrupted := a.unanswered.Load()
 	if err == nil {
 		a.resp = resp // for drain, which reads a short error body so that the connection is kept
@@ -192,6 +192,53 @@ func readDownload(resp *http.Response, body *bytes.Buffer, maxBytes int64, watch
 			return fmt.Errorf("after %d bytes of the body: %w", body.Len(), err)
 		}
 	}
+}
+
+// downloadClient returns a copy of client that also sets two headers after each redirect.
+func downloadClient(client *http.Client) *http.Client {
+	copied := *client
+	copied.CheckRedirect = func(req *http.Request, via []*http.Request) error {
+		// net/http sends the previous URL as the Referer, unless the first request had
+		// its own. That URL may hold a key. Keep the host, because some servers refuse
+		// a request with no Referer.
+		if req.Referer() != "" && req.Referer() != via[0].Referer() {
+			previous := via[len(via)-1].URL
+			req.Header.Set("Referer", previous.Scheme+"://"+previous.Host+"/")
+		}
+
+		if client.CheckRedirect != nil {
+			if err := client.CheckRedirect(req, via); err != nil {
+				return err
+			}
+		} else if len(via) >= downloadMaxRedirects {
+			return fmt.Errorf("stopped after %d redirects", downloadMaxRedirects)
+		}
+
+		// This comes after the caller's hook, which may replace all the headers.
+		// It looks at via too, because /app.tar.gz may redirect to a name such as /blob/7.
+		if isDownloadArchive(req) || slices.ContainsFunc(via, isDownloadArchive) {
+			keepDownloadPacked(req)
+		}
+		return nil
+	}
+	return &copied
+}
+
+// The path of a file that is stored with gzip, such as /app.tar.gz or /APP.TGZ.
+var downloadArchive = regexp.MustCompile(`(?i)\.t?gz$`)
+
+func isDownloadArchive(req *http.Request) bool { return downloadArchive.MatchString(req.URL.Path) }
+
+// keepDownloadPacked stops net/http from unpacking the answer to req. Some servers send
+// a .tar.gz with "Content-Encoding: gzip", and once it is unpacked its checksum does not match.
+func keepDownloadPacked(req *http.Request) {
+	// Use a new map, because the caller's hook may have set a nil one, or one that it shares.
+	header := http.Header{}
+	maps.Copy(header, req.Header)
+	if header.Get("Accept-Encoding") == "" {
+		header.Set("Accept-Encoding", "identity")
+	}
+	req.Header = header
 }
 
 // A downloadError hides the URLs in an error's text, because they may hold a key.

@@ -46,7 +46,6 @@ type downloadAnswer struct {
 	extra       string        // more bytes after the body
 	endsCleanly bool          // when the request ends, the body ends with no error
 	bodyErr     error         // in place of the body's end
-	isGzip      bool          // it has "Content-Encoding: gzip"
 }
 
 // writeBody reports whether the whole body was read.
@@ -77,6 +76,7 @@ type downloadRun struct {
 	attemptTimeout time.Duration
 	clientTimeout  time.Duration
 	cancelAfter    time.Duration
+	checkRedirect  func(*http.Request, []*http.Request) error
 	transportLimit func(context.Context) (context.Context, context.CancelFunc) // the transport's own timeout
 
 	body     []byte
@@ -118,7 +118,6 @@ func (run *downloadRun) RoundTrip(req *http.Request) (*http.Response, error) {
 		ContentLength: cmp.Or(answer.length, -1),
 		Body:          body,
 		Request:       req,
-		Uncompressed:  answer.isGzip && req.Header.Get("Accept-Encoding") == "", // as in net/http
 	}, nil
 }
 
@@ -130,10 +129,13 @@ func runDownload(t *testing.T, run downloadRun) *downloadRun {
 		defer time.AfterFunc(cmp.Or(run.cancelAfter, 24*time.Hour), cancel).Stop()
 		r := Retrier{Delays: []time.Duration{time.Millisecond, time.Millisecond}, AttemptTimeout: run.attemptTimeout}
 		r.OnError = func(_ int, err error, _ time.Duration) { run.failures = append(run.failures, err) }
-		client := &http.Client{Transport: &run, Timeout: run.clientTimeout}
+		client := &http.Client{Transport: &run, Timeout: run.clientTimeout, CheckRedirect: run.checkRedirect}
 		url, start := cmp.Or(run.url, "http://host/SECRET?key=SECRET"), time.Now()
 		run.body, run.err = Download(ctx, r, client, url, cmp.Or(run.maxBytes, downloadTestSize))
 		run.took = time.Since(start)
+		if run.checkRedirect == nil && client.CheckRedirect != nil {
+			t.Fatal("the caller's client was changed")
+		}
 		for _, seen := range run.seen {
 			if seen.Context().Err() == nil {
 				t.Fatal("an attempt's context was not released")
@@ -242,30 +244,101 @@ func TestDownloadWaitsAsRetryAfterAsks(t *testing.T) {
 	}
 }
 
-func TestDownloadAsksForAnArchiveAsItIsStored(t *testing.T) {
-	file := downloadAnswer{isGzip: true}
-	redirect := downloadAnswer{status: 302, header: http.Header{"Location": {"/app.tar.gz"}}}
+// runDownloadThrough downloads the first of urls. Each one redirects to the next, and the last has the body.
+func runDownloadThrough(t *testing.T, hook func(*http.Request, []*http.Request) error, urls ...string) *downloadRun {
+	t.Helper()
+	var answers []downloadAnswer
+	for _, url := range urls[1:] {
+		answers = append(answers, downloadAnswer{status: 302, header: http.Header{"Location": {url}}})
+	}
+	return runDownload(t, downloadRun{url: urls[0], answers: append(answers, downloadAnswer{}), checkRedirect: hook})
+}
+
+// wantHeader checks that there was one request for each of want, and that it had that value.
+func (run *downloadRun) wantHeader(t *testing.T, name string, want ...string) {
+	t.Helper()
+	var got []string
+	for _, req := range run.seen {
+		got = append(got, req.Header.Get(name))
+	}
+	if !slices.Equal(got, want) {
+		t.Fatalf("the requests had the %s %q, want %q", name, got, want)
+	}
+}
+
+func TestDownloadAsksOnceForAnArchiveAsItIsStored(t *testing.T) {
 	for _, c := range []struct {
-		name, path, want string
-		answers          []downloadAnswer // one for each request
+		name string
+		urls []string
+		want []string // the Accept-Encoding of each request
 	}{
-		{name: "a .gz", path: "/app.tar.gz?key=1", answers: []downloadAnswer{file}, want: "identity"},
-		{name: "a .TGZ", path: "/APP.TGZ", answers: []downloadAnswer{file}, want: "identity"},
-		{name: "another file", path: "/old.gz/a.svgz?not=a.gz", answers: []downloadAnswer{file}},
-		{name: "a redirect", path: "/new", answers: []downloadAnswer{redirect, file, redirect, file}, want: "identity"},
-		{name: "a redirect, and no unpacking", path: "/new", answers: []downloadAnswer{redirect, {}}},
+		{name: "a .gz", urls: []string{"http://host/app.tar.gz?key=1"}, want: []string{"identity"}},
+		{name: "a .TGZ", urls: []string{"http://host/APP.TGZ"}, want: []string{"identity"}},
+		{name: "another file", urls: []string{"http://host/old.gz/a.svgz?not=a.gz"}, want: []string{""}},
+		{name: "a redirect to another file", urls: []string{"http://host/new", "/a.csv"}, want: []string{"", ""}},
+		{name: "a redirect to it", urls: []string{"http://host/new", "/a.gz"}, want: []string{"", "identity"}},
+		{name: "a redirect from it", urls: []string{"http://host/new", "/a.gz", "/blob", "http://other/7"},
+			want: []string{"", "identity", "identity", "identity"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			run := runDownload(t, downloadRun{url: "http://host" + c.path, answers: c.answers})
+			run := runDownloadThrough(t, nil, c.urls...)
 			run.wantBody(t, 0)
-			if len(run.seen) != len(c.answers) {
-				t.Fatalf("made %d requests, want %d", len(run.seen), len(c.answers))
+			run.wantHeader(t, "Accept-Encoding", c.want...)
+		})
+	}
+}
+
+func TestDownloadAsksForAnArchiveAfterTheCallersHookHasReplacedTheHeaders(t *testing.T) {
+	for _, c := range []struct {
+		name   string
+		header http.Header
+		want   string
+	}{
+		{name: "with none", header: nil, want: "identity"},
+		{name: "with its own", header: http.Header{"Authorization": {"key"}}, want: "identity"},
+		{name: "with an encoding", header: http.Header{"Accept-Encoding": {"br"}}, want: "br"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			before := fmt.Sprint(c.header)
+			replace := func(req *http.Request, _ []*http.Request) error {
+				req.Header = c.header
+				return nil
 			}
-			if got := run.seen[len(run.seen)-1].Header.Get("Accept-Encoding"); got != c.want {
-				t.Fatalf("asked for the encoding %q, want %q", got, c.want)
+			run := runDownloadThrough(t, replace, "http://host/new", "/a.gz", "/blob")
+			run.wantHeader(t, "Accept-Encoding", "", c.want, c.want)
+			if after := fmt.Sprint(c.header); after != before {
+				t.Fatalf("the caller's headers changed from %s to %s", before, after)
 			}
 		})
 	}
+}
+
+func TestDownloadSendsOnlyTheSchemeAndHostAsTheReferer(t *testing.T) {
+	run := runDownloadThrough(t, nil, "http://me:SECRET@a/SECRET?sig=SECRET", "https://b:8443/SECRET", "/1", "http://c/")
+	const afterHTTPS = "" // net/http sends no Referer from https to http
+	run.wantHeader(t, "Referer", "", "http://a/", "https://b:8443/", afterHTTPS)
+}
+
+func TestDownloadLeavesTheCallersOwnRefererWhole(t *testing.T) {
+	const own = "http://site/page"
+	set := func(req *http.Request, _ []*http.Request) error {
+		req.Header.Set("Referer", own)
+		return nil
+	}
+	runDownloadThrough(t, set, "http://host/", "/1", "/2").wantHeader(t, "Referer", "", own, own)
+}
+
+func TestDownloadLeavesTheLimitOnRedirectsToTheClient(t *testing.T) {
+	const limit = 10 // net/http's, for a client with no CheckRedirect
+	urls := slices.Repeat([]string{"http://host/"}, limit+1)
+	runDownloadThrough(t, nil, urls[:limit]...).wantBody(t, 0)
+	runDownloadThrough(t, nil, urls...).wantError(t, 1, ErrNotRetryable, "stopped after 10 redirects")
+
+	followAll := func(*http.Request, []*http.Request) error { return nil }
+	runDownloadThrough(t, followAll, urls...).wantBody(t, 0)
+
+	followNone := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	runDownloadThrough(t, followNone, urls...).wantError(t, 1, ErrNotRetryable, "HTTP 302 Found")
 }
 
 func TestDownloadLetsASlowBodyFinish(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"compress/gzip"
 	"errors"
 	"fmt"
+	"go/version"
 	"io"
 	"math"
 	"net/http"
@@ -62,48 +63,15 @@ func TestDownloadLeavesASilentConnectionBehindARedirect(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		cdn := NewServer(t, protocol, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "file") })
 		site := NewServer(t, protocol, http.RedirectHandler(cdn.URL, http.StatusFound).ServeHTTP)
+		if version.Compare(runtime.Version(), "go1.28") >= 0 { // as the comment on Download says
+			cdn.Transport.HTTP2 = quickPings
+		}
 		Send(t.Context(), cdn.Client(), "GET", cdn.URL, nil)
 		cdn.Silence()
 		r := patient
-		r.MaxAttempts = 13 // fewer than the streams that one connection allows
+		r.MaxAttempts = 30 // longer than quickPings need, and fewer than the streams that one connection allows
 		if body, err := snippets.Download(t.Context(), r, cdn.Client(), site.URL, 4); string(body) != "file" {
 			t.Errorf("got %q, %v", body, err)
-		}
-	})
-}
-
-func TestDownloadKeepsAnArchiveAsItIsStoredAndUnpacksTheRest(t *testing.T) {
-	var stored strings.Builder
-	zw := gzip.NewWriter(&stored)
-	_, _ = io.WriteString(zw, "unpacked")
-	_ = zw.Close()
-	eachProtocol(t, func(t *testing.T, protocol string) {
-		var requests atomic.Int32
-		s := NewServer(t, protocol, func(w http.ResponseWriter, r *http.Request) {
-			if requests.Add(1); r.FormValue("to") != "" {
-				http.Redirect(w, r, r.FormValue("to"), http.StatusFound)
-				return
-			}
-			w.Header().Set("Content-Encoding", "gzip")
-			_, _ = io.WriteString(w, stored.String())
-		})
-		s.Transport.MaxConnsPerHost = 1 // a response that is left open would block the next request
-		for _, c := range []struct {
-			path, want string
-			requests   int32
-		}{
-			{path: "/app.tar.gz", want: stored.String(), requests: 1},
-			{path: "/APP.TGZ?key=1#top", want: stored.String(), requests: 1},
-			{path: "/app.tar.gz?to=/blob", want: stored.String(), requests: 2},
-			{path: "/latest?to=/app.tar.gz", want: stored.String(), requests: 4},
-			{path: "/latest?to=/report.csv", want: "unpacked", requests: 2},
-			{path: "/old.gz/report.csv?not=a.gz", want: "unpacked", requests: 1},
-		} {
-			requests.Store(0)
-			body, err := snippets.Download(t.Context(), snippets.Retrier{MaxAttempts: 1}, s.Client(), s.URL+c.path, 100)
-			if string(body) != c.want || requests.Load() != c.requests {
-				t.Errorf("%s: got %q and %v in %d requests, want %q in %d", c.path, body, err, requests.Load(), c.want, c.requests)
-			}
 		}
 	})
 }

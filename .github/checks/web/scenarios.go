@@ -123,9 +123,12 @@ func refuseOnce(s *Server) {
 	s.Refuse = func() bool { return dials.Add(1) == 1 }
 }
 
+// quickPings find a dead connection in about a second.
+var quickPings = &http.HTTP2Config{SendPingTimeout: 200 * time.Millisecond, PingTimeout: time.Second}
+
 // silentConn turns on pings, and leaves a dead connection in the pool, with a stuck upload on it.
 func silentConn(t *testing.T, s *Server) http.RoundTripper {
-	s.Transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 200 * time.Millisecond, PingTimeout: time.Second}
+	s.Transport.HTTP2 = quickPings
 	Send(t.Context(), s.Client(), "GET", s.URL+"/warm-up", nil)
 	s.Silence()
 	neverEnds, w := io.Pipe()
