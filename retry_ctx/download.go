@@ -56,9 +56,9 @@ var ErrDownloadTooLarge = errors.New("the body is too large")
 //
 //	transport.HTTP2 = &http.HTTP2Config{MaxReadFrameSize: 16 << 10} // Go 1.24 or later
 //
-// If the path of url, or of any redirect, ends in .gz or .tgz, you get the bytes that
-// the server sends, as curl does. net/http unpacks any other body that has
-// "Content-Encoding: gzip".
+// If the path of url, or of any redirect that client follows, ends in .gz or .tgz, you
+// get the bytes that the server sends, as curl does. net/http unpacks any other body
+// that has "Content-Encoding: gzip".
 //
 // A nil error does not prove that you have the right file, so check a checksum:
 //   - Google Cloud Storage and Cloudflare may unpack an archive before they send it.
@@ -89,9 +89,9 @@ var ErrDownloadTooLarge = errors.New("the body is too large")
 //
 // The text of its errors, also those given to r.OnError, shows no more of a URL
 // than its host, so it is safe to log. To say which file failed, add its name.
-// After a redirect, the Referer header has only the scheme and the host.
+// The Referer that client adds to a redirect has only the scheme and the host.
 func Download(ctx context.Context, r Retrier, client *http.Client, url string, maxBytes int64) ([]byte, error) {
-	client = downloadClient(cmp.Or(client, http.DefaultClient))
+	client = cmp.Or(client, http.DefaultClient)
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil) //nolint:gosec // The caller chooses which URLs to allow.
 	if err != nil {
 		return nil, NoRetry(&downloadError{err})
@@ -124,7 +124,7 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 	defer watchdog.Stop()
 
 	// Send a clone, because a client adds its cookies to the request, and the next attempt uses req too.
-	resp, err := client.Do(req.Clone(ctx)) //nolint:gosec // The caller chooses which URLs to allow.
+	resp, err := downloadClient(client).Do(req.Clone(ctx)) //nolint:gosec // The caller chooses which URLs to allow.
 	interrupted := a.unanswered.Load()
 	if err == nil {
 		a.resp = resp // for drain, which reads a short error body so that the connection is kept

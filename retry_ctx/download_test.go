@@ -341,6 +341,17 @@ func TestDownloadLeavesTheLimitOnRedirectsToTheClient(t *testing.T) {
 	runDownloadThrough(t, followNone, urls...).wantError(t, 1, ErrNotRetryable, "HTTP 302 Found")
 }
 
+func TestDownloadObeysAChangeToTheClientBetweenAttempts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := &http.Client{Transport: &downloadRun{answers: []downloadAnswer{{err: io.EOF}}}}
+		r := Retrier{MaxAttempts: 2}
+		r.OnError = func(int, error, time.Duration) { client.Transport = &downloadRun{answers: []downloadAnswer{{}}} }
+		if _, err := Download(t.Context(), r, client, "http://host/", downloadTestSize); err != nil {
+			t.Fatalf("got %v, want the body from the second transport", err)
+		}
+	})
+}
+
 func TestDownloadLetsASlowBodyFinish(t *testing.T) {
 	runDownload(t, downloadRun{answers: []downloadAnswer{{pause: wantDownloadStall - 1}}}).wantBody(t, 0)
 }

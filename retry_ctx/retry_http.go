@@ -30,8 +30,9 @@
 // soon. Set MaxAttempts to 20 for such an API only: more attempts make an overload worse.
 //
 // Keep all three HTTP/2 settings. Without pings, every attempt would use a dead
-// connection again. With these, it is left after 90 s. Pings have a cost: on a very
-// slow link, a ping that waits for over a minute ends a healthy transfer.
+// connection again. With these, it is left after 90 s. A request survives that only if
+// its deadline is longer, and any AttemptTimeout is at least 5 s. Pings have a cost too:
+// on a slow link, a ping that waits for over a minute ends a healthy transfer.
 //
 // If an SDK retries by itself, keep its retries and do not add this transport.
 // The SDK knows which of its POSTs are safe, and it can send a body again that
