@@ -140,7 +140,11 @@ func stormCell(t *testing.T, sc storm.Scenario, clients ...storm.Client) string 
 		outcomes = append(outcomes, sc.Mean(t, 3, client))
 	}
 	best := slices.MinFunc(outcomes, func(a, b storm.Outcome) int { return cmp.Compare(a.Failed, b.Failed) })
-	return fmt.Sprintf("%.1f%%, %.1f", best.Failed, best.Requests)
+	cell := fmt.Sprintf("%.1f%%, %.1f", best.Failed, best.Requests)
+	if sc.Timed {
+		cell += fmt.Sprintf(", %.1f s", best.P99.Seconds())
+	}
+	return cell
 }
 
 func stormRow(t *testing.T, sc storm.Scenario) []string {

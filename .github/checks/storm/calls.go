@@ -12,10 +12,12 @@ type call struct {
 	at       time.Duration // from the start of the trouble
 	isOther  bool          // it is one of Scenario.Others
 	isDoomed bool          // it is one of Scenario.Doomed
+	isBroken bool          // it is one of Scenario.Broken
 	process  int           // modulo their number
 	luck     rand.PCG      // for its requests, so that its first one is the same for every client
 
 	requests  int
+	took      time.Duration
 	succeeded bool
 	notFound  bool // it got a 404
 }
@@ -46,23 +48,27 @@ func (sc Scenario) calls(seed uint64) (calls []call) {
 		add(0, false)
 	}
 	slices.SortFunc(calls, func(a, b call) int { return cmp.Compare(a.at, b.at) })
-	for i := range sc.Doomed {
-		calls[i].isDoomed = true
+	for i := range calls {
+		calls[i].isDoomed = i < sc.Doomed
+		calls[i].isBroken = random.Float64() < sc.Broken
 	}
 	return calls
 }
 
 func (sc Scenario) outcomeOf(calls []call) Outcome {
-	var counted, failed, requests float64
+	var failed, requests float64
+	var times []time.Duration
 	for _, c := range calls {
-		if c.at < sc.From || c.at >= sc.Until || c.isOther {
+		if c.at < sc.From || c.at >= sc.Until || c.isOther || c.isBroken {
 			continue
 		}
-		counted++
+		times = append(times, c.took)
 		requests += float64(c.requests)
 		if !c.succeeded && !c.notFound {
 			failed++
 		}
 	}
-	return Outcome{Failed: 100 * failed / counted, Requests: requests / counted}
+	slices.Sort(times)
+	counted := float64(len(times))
+	return Outcome{Failed: 100 * failed / counted, Requests: requests / counted, P99: times[len(times)*99/100]}
 }

@@ -1,6 +1,7 @@
 package storm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -17,10 +18,10 @@ func (sc Scenario) NoGate() Setup {
 	return func() snippets.Retrier { return snippets.Retrier{MaxAttempts: sc.MaxAttempts} }
 }
 
-// Gate is NoGate with a gate. With no slots, it sizes itself.
+// Gate is NoGate with a gate. With no slots, here or in the scenario, it sizes itself.
 func (sc Scenario) Gate(slots int) Setup {
 	return func() snippets.Retrier {
-		return snippets.Retrier{MaxAttempts: sc.MaxAttempts, Gate: &snippets.RetryGate{Slots: slots}}
+		return snippets.Retrier{MaxAttempts: sc.MaxAttempts, Gate: &snippets.RetryGate{Slots: cmp.Or(slots, sc.WrongSlots)}}
 	}
 }
 

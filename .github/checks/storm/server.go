@@ -53,7 +53,7 @@ func (s *server) accept(c *call) (status int, takes time.Duration) {
 		takes = logNormal(random, takes)
 	}
 	switch {
-	case random.Float64() < phase.Fails:
+	case random.Float64() < phase.Fails, c.isBroken:
 		status = http.StatusServiceUnavailable
 	case random.Float64() < phase.Hangs:
 		return http.StatusGatewayTimeout, s.Timeout

@@ -19,6 +19,7 @@ type Scenario struct {
 	Limit bool    // a gate does badly here, and the docs say so
 	Slots int     // if set, a gate of this size removes that limit
 	Loses float64 // with room, the points that a gate may fail beyond no gate; 0 means 1
+	Timed bool    // the figures also give the time of its slowest calls
 	Runs  int     // if few calls count, the runs that a sound mean needs
 
 	Usual       Phase         // before the trouble for Usual.Lasts, and after it
@@ -26,6 +27,7 @@ type Scenario struct {
 	From, Until time.Duration // the calls that count arrive between these, from the start of the trouble
 	After       time.Duration // calls keep arriving for this long after Until
 	Doomed      int           // this many calls, the very first ones, get 503 on every attempt
+	Broken      float64       // this share of all calls gets 503 after its work on every attempt, and does not count
 	NotFound    float64       // the share of answers that are a 404, which is no failure
 	Burst       int           // calls that arrive together as the trouble starts
 	Others      Phase         // calls that share the clients, need no worker, never fail and do not count
@@ -39,6 +41,7 @@ type Scenario struct {
 	Processes   int           // each has its own client; 0 means 1
 	AtOnce      int           // the caller fails a call that finds this many running; 0 means no limit
 	MaxAttempts int           // 0 means each client's own
+	WrongSlots  int           // if set, each gate has this size, which is too large
 	Deadline    time.Duration // of each call; 0 means 30 s
 }
 
@@ -72,8 +75,9 @@ type Client func(server http.RoundTripper) func(ctx context.Context, url string)
 
 // An Outcome is what became of the calls that count.
 type Outcome struct {
-	Failed   float64 // percent
-	Requests float64 // for each call
+	Failed   float64       // percent
+	Requests float64       // for each call
+	P99      time.Duration // one call in 100 takes longer
 }
 
 // Mean returns the mean of runs with the seeds from 0, or of sc.Runs if that is more.
@@ -83,6 +87,7 @@ func (sc Scenario) Mean(t *testing.T, runs int, client Client) (mean Outcome) {
 		got := sc.run(t, uint64(seed), client)
 		mean.Failed += got.Failed / float64(runs)
 		mean.Requests += got.Requests / float64(runs)
+		mean.P99 += got.P99 / time.Duration(runs)
 	}
 	return mean
 }
@@ -106,6 +111,7 @@ func (sc Scenario) run(t *testing.T, seed uint64, client Client) (got Outcome) {
 				select {
 				case places <- true:
 					c.succeeded = processes[c.process%len(processes)](ctx, fmt.Sprint("http://host/?", i))
+					c.took = server.now() - c.at
 					<-places
 				default:
 				}

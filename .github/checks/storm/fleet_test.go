@@ -1,0 +1,47 @@
+package storm
+
+import (
+	"fmt"
+	"math"
+	"testing"
+	"time"
+
+	"retry-toolbox/checks/web"
+)
+
+// The comment on RetryGate gives a rule of thumb for the retries that all processes may run together.
+func TestTheRuleOfThumbForAFleet(t *testing.T) {
+	for _, c := range []struct {
+		workers        int
+		takes, timeout time.Duration
+		load           float64
+	}{
+		{workers: 10, takes: 100 * ms, timeout: s, load: 0.7}, // the comment's example
+		{workers: 2, takes: 30 * ms, timeout: s, load: 0.75},
+		{workers: 16, takes: 400 * ms, timeout: 2 * s, load: 0.5},
+		{workers: 20, takes: 200 * ms, timeout: 500 * ms, load: 0.6},
+		{workers: 50, takes: 250 * ms, timeout: 2 * s, load: 0.8},
+		{workers: 100, takes: 2 * s, timeout: 5 * s, load: 0.7},
+	} {
+		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
+			t.Parallel()
+			capacity := float64(c.workers) / c.takes.Seconds()
+			allowed := int(math.Round(capacity * (1 - c.load) * c.timeout.Seconds() / 2))
+			one := Scenario{Usual: steady(capacity*c.load, c.takes), Trouble: down10, Until: 160 * s,
+				Workers: c.workers, Timeout: c.timeout, Uneven: true}
+			fleet := one
+			fleet.Processes = allowed
+
+			plain := one.Mean(t, 1, web.Get).Failed
+			if got := fleet.Mean(t, 1, fleet.Gate(0).Do).Failed; got > plain {
+				t.Errorf("%d processes: %.1f%% of calls failed, and %.1f%% with no retry", allowed, got, plain)
+			}
+			if got := one.Mean(t, 1, one.Gate(allowed).Do).Failed; got > plain {
+				t.Errorf("%d slots: %.1f%% of calls failed, and %.1f%% with no retry", allowed, got, plain)
+			}
+			if got := one.Mean(t, 1, one.Gate(6*allowed).Do).Failed; got < 50 {
+				t.Errorf("%d slots: only %.1f%% of calls failed, so the rule is too strict", 6*allowed, got)
+			}
+		})
+	}
+}
