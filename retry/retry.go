@@ -119,8 +119,8 @@ var retrySecret = regexp.MustCompile(`` +
 //	+ const retryUnit = 100 * time.Millisecond
 //
 //	In the test:
-//	- const wantRetryUnit = time.Second
-//	+ const wantRetryUnit = 100 * time.Millisecond
+//	- wantRetryUnit = time.Second
+//	+ wantRetryUnit = 100 * time.Millisecond
 //
 // Give up after 5 calls and 18 s:
 //
@@ -149,5 +149,5 @@ var retrySecret = regexp.MustCompile(`` +
 //	+ reason := fmt.Sprint(e.Err)
 //
 //	In the test:
-//	- const wantRetrySecretsHidden = true
-//	+ const wantRetrySecretsHidden = false
+//	- wantRetrySecretsHidden = true
+//	+ wantRetrySecretsHidden = false

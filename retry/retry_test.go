@@ -27,8 +27,13 @@ import (
 
 var wantRetryWaits = []time.Duration{1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 100}
 
-const wantRetryUnit = time.Second
-const wantRetrySecretsHidden = true
+const (
+	// The unit of wantRetryWaits.
+	wantRetryUnit = time.Second
+
+	// Whether the log and the error hide URLs and passwords.
+	wantRetrySecretsHidden = true
+)
 
 // retryTestName looks like it holds a query, to show that a name is never changed.
 const retryTestName = "retry-test?a=b"
@@ -61,7 +66,8 @@ func runRetry(t *testing.T, errs ...error) *retryRun {
 		last := time.Now()
 		noteWait := func() {
 			if wait := time.Since(last); wait > 0 {
-				run.waits, last = append(run.waits, wait/wantRetryUnit), time.Now()
+				run.waits = append(run.waits, wait/wantRetryUnit)
+				last = time.Now()
 			}
 		}
 		run.err = Retry(retryTestName, func() error {

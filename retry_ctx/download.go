@@ -35,9 +35,6 @@ import (
 // on the whole attempt, it lets a large download finish on a slow network.
 const downloadStall = 30 * time.Second
 
-// downloadMaxRedirects is net/http's own limit, for a client that has no CheckRedirect.
-const downloadMaxRedirects = 10
-
 // ErrDownloadTooLarge is in the error for a body over [Download]'s limit.
 var ErrDownloadTooLarge = errors.New("the body is too large")
 
@@ -124,7 +121,7 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 	defer watchdog.Stop()
 
 	// Send a clone, because a client adds its cookies to the request, and the next attempt uses req too.
-	resp, err := downloadClient(client).Do(req.Clone(ctx)) //nolint:gosec // The caller chooses which URLs to allow.
+	resp, err := downloadClient(client).Do(req.Clone(ctx)) //nolint:gosec,bodyclose // The caller chooses the URL. drain closes the body.
 	interrupted := a.unanswered.Load()
 	if err == nil {
 		a.resp = resp // for drain, which reads a short error body so that the connection is kept
@@ -193,6 +190,9 @@ func readDownload(resp *http.Response, body *bytes.Buffer, maxBytes int64, watch
 		}
 	}
 }
+
+// downloadMaxRedirects is net/http's own limit, for a client that has no CheckRedirect.
+const downloadMaxRedirects = 10
 
 // downloadClient returns a copy of client that also sets two headers after each redirect.
 func downloadClient(client *http.Client) *http.Client {

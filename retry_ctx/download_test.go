@@ -32,8 +32,10 @@ import (
 const wantDownloadStall = 30 * time.Second
 
 // Unless a test sets maxBytes, the limit is the length of this body.
-const downloadTestBody = "the whole body"
-const downloadTestSize = int64(len(downloadTestBody))
+const (
+	downloadTestBody = "the whole body"
+	downloadTestSize = int64(len(downloadTestBody))
+)
 
 // A downloadAnswer is what the fake server does with one request. The zero value is a success.
 type downloadAnswer struct {
@@ -130,7 +132,8 @@ func runDownload(t *testing.T, run downloadRun) *downloadRun {
 		r := Retrier{Delays: []time.Duration{time.Millisecond, time.Millisecond}, AttemptTimeout: run.attemptTimeout}
 		r.OnError = func(_ int, err error, _ time.Duration) { run.failures = append(run.failures, err) }
 		client := &http.Client{Transport: &run, Timeout: run.clientTimeout, CheckRedirect: run.checkRedirect}
-		url, start := cmp.Or(run.url, "http://host/SECRET?key=SECRET"), time.Now()
+		url := cmp.Or(run.url, "http://host/SECRET?key=SECRET")
+		start := time.Now()
 		run.body, run.err = Download(ctx, r, client, url, cmp.Or(run.maxBytes, downloadTestSize))
 		run.took = time.Since(start)
 		if run.checkRedirect == nil && client.CheckRedirect != nil {
@@ -301,7 +304,7 @@ func TestDownloadAsksForAnArchiveAfterTheCallersHookHasReplacedTheHeaders(t *tes
 		t.Run(c.name, func(t *testing.T) {
 			before := fmt.Sprint(c.header)
 			replace := func(req *http.Request, _ []*http.Request) error {
-				req.Header = c.header
+				req.Header = c.header //nolint:gosec // Some callers do this.
 				return nil
 			}
 			run := runDownloadThrough(t, replace, "http://host/new", "/a.gz", "/blob")
@@ -314,7 +317,8 @@ func TestDownloadAsksForAnArchiveAfterTheCallersHookHasReplacedTheHeaders(t *tes
 }
 
 func TestDownloadSendsOnlyTheSchemeAndHostAsTheReferer(t *testing.T) {
-	run := runDownloadThrough(t, nil, "http://me:SECRET@a/SECRET?sig=SECRET", "https://b:8443/SECRET", "/1", "http://c/")
+	urls := []string{"http://me:SECRET@a/SECRET?sig=SECRET", "https://b:8443/SECRET", "/1", "http://c/"}
+	run := runDownloadThrough(t, nil, urls...)
 	const afterHTTPS = "" // net/http sends no Referer from https to http
 	run.wantHeader(t, "Referer", "", "http://a/", "https://b:8443/", afterHTTPS)
 }

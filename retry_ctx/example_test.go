@@ -107,7 +107,8 @@ type scriptedBank []int
 
 func (b *scriptedBank) RoundTrip(req *http.Request) (*http.Response, error) {
 	status := (*b)[0]
-	if *b = (*b)[1:]; status == 0 {
+	*b = (*b)[1:]
+	if status == 0 {
 		<-req.Context().Done()
 		return nil, req.Context().Err()
 	}
@@ -255,7 +256,8 @@ func (d *databaseThatStartsLate) Close() error          { return nil }
 func stayConnected[Conn any](ctx context.Context, r Retrier, healthy time.Duration,
 	dial func(context.Context) (Conn, error), serve func(context.Context, Conn) error) error {
 	dialTimeout := cmp.Or(r.AttemptTimeout, 10*time.Second)
-	r.MaxAttempts, r.AttemptTimeout = math.MaxInt, 0 // Do's timeout would end serve too
+	r.MaxAttempts = math.MaxInt
+	r.AttemptTimeout = 0 // Do's timeout would end serve too
 	var dropped error
 	for {
 		err := r.Do(ctx, func(ctx context.Context) error {
@@ -287,10 +289,18 @@ func stayConnected[Conn any](ctx context.Context, r Retrier, healthy time.Durati
 
 func ExampleRetrier_Do_reconnect() {
 	const healthy = 10 * time.Millisecond // yours: about a minute
-	refused, revoked := errors.New("refused"), NoRetry(errors.New("key revoked"))
+	refused := errors.New("refused")
+	revoked := NoRetry(errors.New("key revoked"))
 	dials := []error{refused, refused, nil, refused, revoked}
-	dial := func(context.Context) (conn string, err error) { err, dials = dials[0], dials[1:]; return "feed", err }
-	serve := func(context.Context, string) error { time.Sleep(healthy); return nil }
+	dial := func(context.Context) (conn string, err error) {
+		err = dials[0]
+		dials = dials[1:]
+		return "feed", err
+	}
+	serve := func(context.Context, string) error {
+		time.Sleep(healthy)
+		return nil
+	}
 
 	r := Retrier{Delays: []time.Duration{time.Millisecond}} // yours: the default table
 	r.OnError = func(attempt int, err error, _ time.Duration) { fmt.Print(attempt, " ", err, ", ") }
@@ -343,8 +353,12 @@ func TestOnlyAHealthyConnectionStartsTheTableAgain(t *testing.T) {
 // up, the outer Do gives up too. The outer Do still retries the job's other steps.
 func ExampleNoRetry_nested() {
 	r := Retrier{Delays: make([]time.Duration, 12)} // 13 calls, as by default, with no waits
-	ctx, calls := context.Background(), 0
-	deadService := func(context.Context) error { calls++; return errors.New("503") }
+	ctx := context.Background()
+	calls := 0
+	deadService := func(context.Context) error {
+		calls++
+		return errors.New("503")
+	}
 
 	err := r.Do(ctx, func(ctx context.Context) error { return r.Do(ctx, deadService) })
 	fmt.Println(calls, "calls:", err)

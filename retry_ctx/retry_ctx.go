@@ -211,7 +211,9 @@ func (r Retrier) nextWait(ctx context.Context, attempt int, err error) (time.Dur
 	if errors.As(err, &asked) && asked.RetryAfter() > wait {
 		wait = asked.RetryAfter()
 		jitter = wait / 4 // the server chose this time, so stay close to it
-		if (hasDeadline && wait >= left) || (wait > maxRetryAfter && r.MaxAttempts != math.MaxInt) {
+		reachesDeadline := hasDeadline && wait >= left
+		isOverLimit := wait > maxRetryAfter && r.MaxAttempts != math.MaxInt
+		if reachesDeadline || isOverLimit {
 			return 0, fmt.Errorf("%w: asked to wait %v, which is too long: %w", ErrRetriesExhausted, wait, err)
 		}
 	}
@@ -323,10 +325,17 @@ func (e *retrierEndedError) Error() string {
 // pile up. When the server comes back, their retries and the new calls overload it, so
 // more calls time out and are retried. Longer waits and jitter do not end this.
 //
-// A gate never limits a first attempt. From successful ones it learns usual: how many
-// other first attempts run beside one. It also keeps a count. A failed retry adds 1, up to
-// 20. A retry that succeeds or returns [NoRetry] subtracts 2. When any attempt ends, the count
-// first goes to 0 if no earlier one has failed for 3 s. NoRetry and a cancelled ctx are not failures.
+// A gate never limits a first attempt. It learns two numbers from the attempts that end.
+//
+// One is usual: how many other first attempts run beside one that succeeds. It is a
+// slow mean, over about the last 1,000 call durations, and it starts at 0.
+//
+// The other is a count of failures, from 0 to 20:
+//   - A retry that fails adds 1.
+//   - A retry that succeeds, or returns [NoRetry], subtracts 2.
+//   - When an attempt ends, and no earlier one has failed for 3 s, the count first goes to 0.
+//   - NoRetry and a cancelled ctx are not failures.
+//
 // A retry may start if
 //   - no other retry is running; or
 //   - the count is under 10, and the running attempts are at most twice usual; or
@@ -345,19 +354,34 @@ func (e *retrierEndedError) Error() string {
 //     a gate only slows or fails them. Long polls and open streams should have no gate.
 //   - Set Slots if slow calls come rarely or in bursts, if first attempts usually fail
 //     (a 202), or if some attempts hang. A gate cannot learn its limit then.
+//   - Calls that always fail, such as those to one broken route, keep the gate closed.
+//     The retries of healthy calls then wait long, or never run. Give the broken calls
+//     a gate of their own, or set Slots.
 //
 // After an outage, a gate needs a few seconds plus a few call durations to serve all who
-// wait. A caller with a shorter deadline can still fail. A gate limits only its own process,
-// so a server that is near its limit and has very many callers must refuse work itself.
+// wait. A caller with a shorter deadline can still fail.
+//
+// A gate limits only its own process, and each process may always run one retry, or its
+// Slots. So too many processes, or too many Slots, still cause a storm. As a rule of
+// thumb, keep their sum over all processes under this:
+//
+//	the server's spare requests a second * the timeout of an attempt in seconds / 2
+//
+// For example, a server can answer 100 requests a second, and gets 70. An attempt times
+// out after 1 s. That allows 30 * 1 / 2 = 15 retries: 15 processes, or 3 with 5 Slots each.
+// With 40 processes, most calls fail, and far more than with no retry. A server with
+// more callers than the rule allows must refuse work itself.
 //
 // The zero value is ready to use. Make one for each service, and a new one for each
 // test. Do not copy or change a gate after its first use.
 type RetryGate struct {
 	// Slots, if positive, is the most retries that may run at once. It replaces the three
-	// conditions above, and only the pause of 100 ms remains. A negative number is an error.
+	// conditions above, and only the pause of 100 ms remains. Keep it within the rule of
+	// thumb above. A negative number is an error.
 	Slots int
 
-	firsts, retries atomic.Int64 // how many first attempts, and how many retries, are running
+	firsts  atomic.Int64 // how many first attempts are running
+	retries atomic.Int64 // how many retries are running
 
 	mu       sync.Mutex // it guards the fields below; the method record updates them
 	usual    float64    // the mean of firsts over time, as another call sees it
@@ -368,13 +392,39 @@ type RetryGate struct {
 }
 
 // The numbers in the rule of a [RetryGate].
-const retryGateTimesUsual = 2     // a retry may start while at most this many times usual are running
-const retryGateFirstsPerRetry = 8 // the running first attempts that make room for one more retry
-const retryGateMemory = 1000      // usual forgets traffic after about this many call durations
-const retryGateSuccessWeight = 2  // so the count grows only if more than two retries in three fail
-const retryGateFailuresToClose, retryGateMostFailures = 10, 20
-const retryGateQuiet = 3 * time.Second        // with less, a gate opens while the server's queue is still long
-const retryGatePause = 100 * time.Millisecond // after a wait below this, even a single caller can be skipped
+const (
+	// retryGateTimesUsual is how many times usual may be running when a retry starts.
+	// More than that means that the server is falling behind.
+	retryGateTimesUsual = 2
+
+	// retryGateFirstsPerRetry is how many running first attempts make room for one more
+	// retry. That room is for traffic that grows faster than usual does.
+	retryGateFirstsPerRetry = 8
+
+	// retryGateMemory is about how many call durations usual covers. It is long, so that
+	// an overload does not soon look usual.
+	retryGateMemory = 1000
+
+	// retryGateSuccessWeight is what a successful retry subtracts from the count. With 2,
+	// the count grows only if more than two retries in three fail.
+	retryGateSuccessWeight = 2
+
+	// retryGateFailuresToClose is the count from which only one retry runs at a time.
+	// A few unlucky retries do not reach it.
+	retryGateFailuresToClose = 10
+
+	// retryGateMostFailures is the highest count. So a few successes open the gate again,
+	// however long the outage was.
+	retryGateMostFailures = 20
+
+	// retryGateQuiet is the time with no failure after which the count goes to 0. With
+	// less, a gate opens while the server's queue is still long.
+	retryGateQuiet = 3 * time.Second
+
+	// retryGatePause is how long no retry starts after one has failed. It equals the
+	// table's first wait. With a shorter wait, even a single caller can be skipped.
+	retryGatePause = 100 * time.Millisecond
+)
 
 // ErrRetrySkipped is in the error of an attempt that a [RetryGate] did not let
 // run. That error also matches the last real failure.
@@ -403,7 +453,8 @@ func (g *RetryGate) pass(ctx context.Context, previous error, try func() error) 
 func (g *RetryGate) admitRetry() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	firsts, retries := g.firsts.Load(), g.retries.Load()
+	firsts := g.firsts.Load()
+	retries := g.retries.Load()
 
 	// When a server falls behind, its answers come later, and so more attempts are running.
 	serverKeepsUp := float64(firsts+retries) <= retryGateTimesUsual*g.usual
@@ -438,11 +489,16 @@ func (g *RetryGate) record(ctx context.Context, isRetry bool, err error) {
 	// Forget old failures. Time decides, because some first attempts succeed in an overload too.
 	// Also forget a failure in the future: the clock goes back for each test under testing/synctest.
 	if g.failures > 0 && (time.Since(g.failedAt) >= retryGateQuiet || g.failedAt.After(time.Now())) {
-		g.pausedAt, g.failures = time.Time{}, 0
+		g.failures = 0
+		g.pausedAt = time.Time{}
 	}
+
 	switch {
-	case isRetry && (err == nil || errors.Is(err, ErrNotRetryable)): // NoRetry is usually an answer, such as a 404
-		g.pausedAt, g.failures = time.Time{}, max(g.failures-retryGateSuccessWeight, 0)
+	case isRetry && (err == nil || errors.Is(err, ErrNotRetryable)):
+		// NoRetry counts as a success, because it is often an answer, such as a 404. RetryTransport
+		// also returns it for a failed write that cannot be retried, so that counts as a success too.
+		g.failures = max(g.failures-retryGateSuccessWeight, 0)
+		g.pausedAt = time.Time{}
 	case err == nil:
 		// While n calls run at once, about n of them end in one call's duration. So this
 		// one stands for 1/n of that time, and the mean needs no clock. If all had the
@@ -455,8 +511,9 @@ func (g *RetryGate) record(ctx context.Context, isRetry bool, err error) {
 	case errors.Is(err, ErrNotRetryable), errors.Is(ctx.Err(), context.Canceled):
 		// These do not count as failures of the server.
 	case isRetry:
-		// The upper limit lets a few successes open the gate again, however long the outage was.
-		g.failedAt, g.pausedAt, g.failures = time.Now(), time.Now(), min(g.failures+1, retryGateMostFailures)
+		g.failures = min(g.failures+1, retryGateMostFailures)
+		g.failedAt = time.Now()
+		g.pausedAt = time.Now()
 	default:
 		g.failedAt = time.Now()
 	}
@@ -469,7 +526,8 @@ func retryGateSkipped(previous error) error {
 	}
 	// If previous asked for a wait, that wait is over, so replace it. With 0 here,
 	// a caller whose Delays are 0 would keep a CPU busy until the gate opens.
-	return &retrySkippedError{retryAfterError{fmt.Errorf("%w: %w", ErrRetrySkipped, previous), time.Millisecond}}
+	err := fmt.Errorf("%w: %w", ErrRetrySkipped, previous)
+	return &retrySkippedError{retryAfterError{err, time.Millisecond}}
 }
 
 // A retrySkippedError has a type of its own, so that a gate can tell its skip from an error of f.
@@ -483,8 +541,8 @@ type retrySkippedError struct{ retryAfterError }
 //	+ const retrierUnit = time.Second
 //
 //	In the test:
-//	- const wantRetrierUnit = 100 * time.Millisecond
-//	+ const wantRetrierUnit = time.Second
+//	- wantRetrierUnit = 100 * time.Millisecond
+//	+ wantRetrierUnit = time.Second
 //
 // Obey a Retry-After of up to an hour:
 //
@@ -492,8 +550,8 @@ type retrySkippedError struct{ retryAfterError }
 //	+ const maxRetryAfter = time.Hour
 //
 //	In the test:
-//	- const wantMaxRetryAfter = 5 * time.Minute
-//	+ const wantMaxRetryAfter = time.Hour
+//	- wantMaxRetryAfter = 5 * time.Minute
+//	+ wantMaxRetryAfter = time.Hour
 //
 // Wait exactly, with no jitter, if there is only one client:
 //
@@ -501,5 +559,5 @@ type retrySkippedError struct{ retryAfterError }
 //	+ jitter = 0
 //
 //	In the test:
-//	- const wantRetrierJitter = true
-//	+ const wantRetrierJitter = false
+//	- wantRetrierJitter = true
+//	+ wantRetrierJitter = false

@@ -25,14 +25,34 @@ import (
 
 var wantRetrierWaits = []time.Duration{1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 100}
 
-const wantRetrierUnit = 100 * time.Millisecond
-const wantMaxRetryAfter = 5 * time.Minute
-const wantRetrierJitter = true
-const wantRetryGatePause, wantRetryGateQuiet = 100 * time.Millisecond, 3 * time.Second
-const wantRetryGateTimesUsual, wantRetryGateFirstsPerRetry, wantRetryGateMemory = 2, 8, 1000
-const wantRetryGateFailuresToClose, wantRetryGateMostFailures, wantRetryGateSuccessWeight = 10, 20, 2
+const (
+	// The unit of wantRetrierWaits.
+	wantRetrierUnit = 100 * time.Millisecond
 
-var errRetrier503, errRetrierCause = errors.New("503"), errors.New("shutting down")
+	// The longest RetryAfter that Do waits for.
+	wantMaxRetryAfter = 5 * time.Minute
+
+	// Whether a wait has a random part.
+	wantRetrierJitter = true
+)
+
+// The numbers in the rule of a RetryGate.
+const (
+	wantRetryGateTimesUsual      = 2    // how many times usual may be running when a retry starts
+	wantRetryGateFirstsPerRetry  = 8    // how many first attempts make room for one more retry
+	wantRetryGateMemory          = 1000 // how many call durations usual covers
+	wantRetryGateSuccessWeight   = 2    // what a success subtracts from the count
+	wantRetryGateFailuresToClose = 10   // the count from which only one retry runs
+	wantRetryGateMostFailures    = 20   // the highest count
+
+	wantRetryGateQuiet = 3 * time.Second        // the time with no failure that clears the count
+	wantRetryGatePause = 100 * time.Millisecond // the time with no retry after a failed one
+)
+
+var (
+	errRetrier503   = errors.New("503")
+	errRetrierCause = errors.New("shutting down")
+)
 
 // A retrierRun is one use of Do: first its inputs, then what it did.
 type retrierRun struct {
@@ -72,8 +92,10 @@ func (run retrierRun) do(t *testing.T) retrierRun {
 	}
 	last := time.Now()
 	run.err = run.retrier.Do(ctx, func(context.Context) error {
-		if run.calls++; run.calls > 1 {
-			run.waits, last = append(run.waits, time.Since(last)), time.Now()
+		run.calls++
+		if run.calls > 1 {
+			run.waits = append(run.waits, time.Since(last))
+			last = time.Now()
 		}
 		if run.calls == run.cancelIn {
 			cancel(errRetrierCause)
@@ -140,12 +162,14 @@ func wantRetrierSpread(t *testing.T, runs []retrierRun, n int, low, high time.Du
 	if !wantRetrierJitter {
 		high = low
 	}
-	least, most := time.Duration(math.MaxInt64), time.Duration(0)
+	least := time.Duration(math.MaxInt64)
+	most := time.Duration(0)
 	for _, run := range runs {
 		if len(run.waits) <= n {
 			t.Fatalf("stopped after %d calls with %q", run.calls, run.err)
 		}
-		least, most = min(least, run.waits[n]), max(most, run.waits[n])
+		least = min(least, run.waits[n])
+		most = max(most, run.waits[n])
 	}
 	if slack := (high - low) / 10; least < low || least > low+slack || most > high || most < high-slack {
 		t.Fatalf("wait %d runs from %v to %v, want %v to %v", n+1, least, most, low, high)
@@ -166,7 +190,11 @@ func TestRetrierGivesEveryGoroutineTheWholeTable(t *testing.T) {
 }
 
 func TestRetrierChoosesAWait(t *testing.T) {
-	const ms, s, limit = time.Millisecond, time.Second, wantMaxRetryAfter
+	const (
+		ms    = time.Millisecond
+		s     = time.Second
+		limit = wantMaxRetryAfter
+	)
 	for _, c := range []struct {
 		name                              string
 		entry, deadline, asked, low, high time.Duration
@@ -214,8 +242,12 @@ func TestRetrierRefusesNegativeMaxAttempts(t *testing.T) {
 
 func TestRetrierRetriesACallThatTimesOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, start := Retrier{Delays: []time.Duration{1, 1}, AttemptTimeout: time.Second}, time.Now()
-		err := r.Do(t.Context(), func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+		r := Retrier{Delays: []time.Duration{1, 1}, AttemptTimeout: time.Second}
+		start := time.Now()
+		err := r.Do(t.Context(), func(ctx context.Context) error {
+			<-ctx.Done()
+			return ctx.Err()
+		})
 		took := time.Since(start)
 		if !errors.Is(err, ErrRetriesExhausted) || took.Round(time.Millisecond) != 3*time.Second {
 			t.Fatalf("got %q after %v, want three calls of a second each", err, took)
@@ -228,7 +260,10 @@ func TestRetrierEndsACallsContextOnlyUnderAttemptTimeout(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var kept context.Context
 			r := Retrier{AttemptTimeout: timeout}
-			err := r.Do(t.Context(), func(ctx context.Context) error { kept = ctx; return nil })
+			err := r.Do(t.Context(), func(ctx context.Context) error {
+				kept = ctx
+				return nil
+			})
 			if err != nil || !errors.Is(kept.Err(), want) {
 				t.Fatalf("AttemptTimeout %v: got %v, and the call's context has %v; want nil and %v",
 					timeout, err, kept.Err(), want)
@@ -394,7 +429,10 @@ func wantRetryGateRoom(t *testing.T, gate *RetryGate, least, most int) {
 
 // teachRetryGate keeps a number of calls running, for some rounds. Each call succeeds.
 func teachRetryGate(gate *RetryGate, atOnce, rounds int) {
-	work := func(context.Context) error { time.Sleep(time.Second); return nil }
+	work := func(context.Context) error {
+		time.Sleep(time.Second)
+		return nil
+	}
 	var callers sync.WaitGroup
 	for range atOnce {
 		time.Sleep(time.Millisecond) // so that no two calls end at the same instant
@@ -409,7 +447,10 @@ func teachRetryGate(gate *RetryGate, atOnce, rounds int) {
 
 // hangRetryGateFirsts starts first attempts that run until the test ends.
 func hangRetryGateFirsts(t *testing.T, gate *RetryGate, count int) {
-	hang := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
+	hang := func(ctx context.Context) error {
+		<-ctx.Done()
+		return ctx.Err()
+	}
 	for range count {
 		go Retrier{Gate: gate}.Do(t.Context(), hang) //nolint:errcheck // It always fails.
 	}
@@ -487,7 +528,11 @@ func TestRetryGateMakesRoomForNewTrafficUntilARetryFails(t *testing.T) {
 }
 
 func TestRetryGateRunsOneRetryAtATimeWhileRetriesKeepFailing(t *testing.T) {
-	const usual, toClose, quiet = 3, wantRetryGateFailuresToClose, wantRetryGateQuiet - wantRetryGatePause
+	const (
+		usual   = 3
+		toClose = wantRetryGateFailuresToClose
+		quiet   = wantRetryGateQuiet - wantRetryGatePause
+	)
 	const room = wantRetryGateTimesUsual * usual
 	const toOpen = (wantRetryGateMostFailures-toClose)/wantRetryGateSuccessWeight + 1
 	for _, c := range []struct {
@@ -568,9 +613,11 @@ func TestRetryGateTakesARetryThatReachesTheDeadlineAsAFailure(t *testing.T) {
 
 func TestRetryGateOpensWhenASlowRetrySucceeds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, calls := Retrier{Gate: &RetryGate{Slots: 2}, Delays: []time.Duration{time.Nanosecond}}, 0
+		r := Retrier{Gate: &RetryGate{Slots: 2}, Delays: []time.Duration{time.Nanosecond}}
+		calls := 0
 		_ = r.Do(t.Context(), func(context.Context) error {
-			if calls++; calls == 1 {
+			calls++
+			if calls == 1 {
 				return errRetrier503
 			}
 			retrierRun{retrier: r, errs: []error{errRetrier503}}.do(t) // meanwhile, another retry fails
@@ -625,7 +672,8 @@ func TestRetryGateLetsASkippedCallerSucceedLater(t *testing.T) {
 }
 
 func TestRetryGateNeverSkipsALoneCallerEvenIfTestsShareIt(t *testing.T) {
-	gate, delays := new(RetryGate), []time.Duration{wantRetryGatePause}
+	gate := new(RetryGate)
+	delays := []time.Duration{wantRetryGatePause}
 	for _, r := range append(slices.Repeat([]Retrier{{Gate: gate, Delays: delays}}, 10), Retrier{Gate: gate}) {
 		if run := runRetrier(t, retrierRun{retrier: r, errs: []error{errRetrier503}}); run.calls != len(run.planned) {
 			t.Fatalf("%d of %d attempts ran", run.calls, len(run.planned))

@@ -62,17 +62,26 @@ import (
 	"time"
 )
 
-// retryHTTPReadTime is kept free before a deadline, so that the caller can read the last response.
-const retryHTTPReadTime = 20 * time.Millisecond
+// The limits on the body of an error response.
+const (
+	// retryHTTPReadTime is kept free before a deadline, so that the caller can read the last response.
+	retryHTTPReadTime = 20 * time.Millisecond
 
-// An error body is read during the wait before a retry, but only within these limits. See drain.
-const retryHTTPDrainBytes, retryHTTPDrainTime = 64 << 10, 250 * time.Millisecond
+	// retryHTTPDrainBytes is the most that is read of an error body before a retry. The read
+	// keeps the connection (see drain), but for a longer body a new connection is cheaper.
+	retryHTTPDrainBytes = 64 << 10
 
-// retryHTTPMinDrainTime is the time that an error body gets, even if the wait is shorter.
-const retryHTTPMinDrainTime = 20 * time.Millisecond
+	// retryHTTPDrainTime is the longest time for that read, because a body may never end.
+	retryHTTPDrainTime = 250 * time.Millisecond
 
-// retryHTTPKeepBytes is the longest error body that is kept, in case a gate skips the attempts after it.
-const retryHTTPKeepBytes = 4 << 10
+	// retryHTTPMinDrainTime is the time that the read gets even if the wait is shorter.
+	// Otherwise a retry with almost no wait would always need a new connection.
+	retryHTTPMinDrainTime = 20 * time.Millisecond
+
+	// retryHTTPKeepBytes is the longest error body that is kept, in case a gate skips the
+	// attempts after it. It is small, because each waiting request holds one.
+	retryHTTPKeepBytes = 4 << 10
+)
 
 // A RetryTransport is an [http.RoundTripper] that behaves like Base, but fails
 // less often. Its zero value is ready to use, and goroutines can share it.
@@ -157,7 +166,8 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		a := new(retryHTTPAttempt)
 		failure := t.Retrier.Gate.pass(req.Context(), previous, func() error {
 			t.send(a, req, attempt)
-			lastSent, a.took = a, time.Since(a.start)
+			a.took = time.Since(a.start)
+			lastSent = a
 			verdict := a.verdict(req, maybeApplied)
 			maybeApplied = maybeApplied || !a.wasNotApplied()
 			return verdict
@@ -170,7 +180,8 @@ func (t RetryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		wait, stop := t.Retrier.plan(retryHTTPContext(req), attempt, failure, previous)
 		noRetryWasPlanned := attempt == 1 && stop != nil
 		if stop == nil && !lastSent.fitsAfter(wait, req, start) {
-			wait, stop = 0, fmt.Errorf("%w, as the deadline is too near: %w", ErrRetriesExhausted, failure)
+			wait = 0
+			stop = fmt.Errorf("%w, as the deadline is too near: %w", ErrRetriesExhausted, failure)
 		}
 		if t.Retrier.OnError != nil {
 			t.Retrier.OnError(attempt, &RetryTransportError{req, a.resp, failure}, wait)
@@ -387,7 +398,9 @@ func retryHTTPAskedWait(header http.Header) time.Duration {
 		serverNow := retryHTTPDate(header.Get("Date"))
 		return date.Sub(cmp.Or(serverNow, time.Now()))
 	}
-	first, _, _ := strings.Cut(value, ",")         // some servers send a list, such as "30,120"
+
+	// Some servers send a list, such as "30,120".
+	first, _, _ := strings.Cut(value, ",")
 	if strings.Trim(first, "0123456789. ") != "" { // ParseFloat also accepts "Inf" and "NaN"
 		return 0
 	}
@@ -464,15 +477,18 @@ func (t RetryTransport) send(a *retryHTTPAttempt, req *http.Request, attempt int
 		a.drain(0) // a response that came just too late cannot be read
 		// An OpError is a timeout to os.IsTimeout. An error made with %w is not.
 		text := fmt.Sprint("no response after ", t.Retrier.AttemptTimeout)
-		a.resp, a.err = nil, &net.OpError{Op: text, Err: context.DeadlineExceeded}
+		a.resp = nil
+		a.err = &net.OpError{Op: text, Err: context.DeadlineExceeded}
 	case a.err != nil, a.resp == nil:
 		a.cancel()
-		a.resp, a.err = nil, cmp.Or(a.err, errors.New("the transport returned no response and no error"))
+		a.resp = nil
+		a.err = cmp.Or(a.err, errors.New("the transport returned no response and no error"))
 	case a.resp.Body == nil, a.resp.Body == http.NoBody, a.resp.StatusCode == http.StatusSwitchingProtocols:
 		a.cancel() // the body of a 101 is a connection: it does not need ctx, and must keep its Write method
 		a.resp.Request = req
 	default:
-		a.resp.Request, a.resp.Body = req, &retryHTTPBody{a.resp.Body, a.cancel}
+		a.resp.Request = req
+		a.resp.Body = &retryHTTPBody{a.resp.Body, a.cancel}
 	}
 }
 
@@ -577,5 +593,5 @@ func retryHTTPContext(req *http.Request) context.Context {
 //	+ return true
 //
 //	In the test:
-//	- const wantRetryHTTPUnknownHostRetried = false
-//	+ const wantRetryHTTPUnknownHostRetried = true
+//	- wantRetryHTTPUnknownHostRetried = false
+//	+ wantRetryHTTPUnknownHostRetried = true

@@ -32,13 +32,31 @@ import (
 
 // When you tailor the snippet, change these lines to match.
 
-const wantRetryHTTPReadTime = 20 * time.Millisecond
-const wantRetryHTTPMinDrainTime = 20 * time.Millisecond
-const wantRetryHTTPKeepBytes = 4 << 10
-const wantRetryHTTPDrainBytes, wantRetryHTTPDrainTime = 64 << 10, 250 * time.Millisecond
-const wantRetryHTTPUnknownHostRetried = false
+const (
+	// The time that is kept free before a deadline.
+	wantRetryHTTPReadTime = 20 * time.Millisecond
 
-const retryHTTPRequestBody, retryHTTPResponseBody = "pay 10", "an answer"
+	// The most that is read of an error body before a retry.
+	wantRetryHTTPDrainBytes = 64 << 10
+
+	// The longest time for that read.
+	wantRetryHTTPDrainTime = 250 * time.Millisecond
+
+	// The time that the read gets even if the wait is shorter.
+	wantRetryHTTPMinDrainTime = 20 * time.Millisecond
+
+	// The longest error body that is kept.
+	wantRetryHTTPKeepBytes = 4 << 10
+
+	// Whether a host that does not exist is retried.
+	wantRetryHTTPUnknownHostRetried = false
+)
+
+// Unless a test sets others, these are the bodies.
+const (
+	retryHTTPRequestBody  = "pay 10"
+	retryHTTPResponseBody = "an answer"
+)
 
 var errRetryHTTPDial = &net.OpError{Op: "dial", Err: errors.New("no route")}
 
@@ -112,7 +130,10 @@ func (b *retryHTTPFakeBody) Read(p []byte) (int, error) {
 	return b.Reader.Read(p)
 }
 
-func (b *retryHTTPFakeBody) Close() error { b.closed = time.Now(); return nil }
+func (b *retryHTTPFakeBody) Close() error {
+	b.closed = time.Now()
+	return nil
+}
 func (b *retryHTTPFakeBody) isOpen() bool { return b.closed.IsZero() }
 
 // retryHTTPFakeWork takes some time, unless ctx ends first.
@@ -192,7 +213,8 @@ func runRetryHTTP(t *testing.T, run retryHTTPRun) *retryHTTPRun {
 
 		describe := func() string { return fmt.Sprint(req.Header, req.Close, req.Body == nil) }
 		before := describe()
-		run.req, run.start = req, time.Now()
+		run.req = req
+		run.start = time.Now()
 		run.resp, run.err = RetryTransport{Retrier: run.retrier, Base: &run}.RoundTrip(req) //nolint:bodyclose // checkResponse closes it.
 		run.took = time.Since(run.start)
 
@@ -224,7 +246,8 @@ func (run *retryHTTPRun) noteError(t *testing.T, attempt int, err error, wait ti
 	if strings.Contains(err.Error(), "SECRET") {
 		t.Fatalf("OnError got %q, which shows a secret from the URL", err)
 	}
-	run.reported, run.planned = append(run.reported, failed), append(run.planned, wait)
+	run.reported = append(run.reported, failed)
+	run.planned = append(run.planned, wait)
 }
 
 // checkResponse waits first, so that a timer that was left running would fire.
@@ -425,7 +448,10 @@ var retryHTTPMaybeApplied = map[string]retryHTTPAnswer{
 }
 
 func TestRetryTransportRetriesOnlyWhatIsSafeAndSaysWhy(t *testing.T) {
-	const noKey, condition = "has no idempotency key", "has a condition"
+	const (
+		noKey     = "has no idempotency key"
+		condition = "has a condition"
+	)
 	for _, c := range []struct {
 		method string
 		header http.Header
@@ -574,7 +600,8 @@ func TestRetryTransportLeavesRoomForASlowAttemptAfterASkip(t *testing.T) {
 	answers := []retryHTTPAnswer{{status: 503, takes: takes}}
 	runRetryHTTP(t, retryHTTPRun{retrier: r, deadline: deadline, answers: answers}).wantAttempts(t, 2)
 
-	answers[0].body, r.Gate = strings.Repeat("x", wantRetryHTTPKeepBytes+1), new(RetryGate)
+	answers[0].body = strings.Repeat("x", wantRetryHTTPKeepBytes+1)
+	r.Gate = new(RetryGate)
 	runRetryHTTP(t, retryHTTPRun{retrier: r, deadline: deadline, answers: answers}).wantError(t, ErrRetriesExhausted)
 }
 
@@ -610,7 +637,11 @@ func TestRetryTransportTellsOnErrorTheRequestAndTheResponse(t *testing.T) {
 }
 
 func TestRetryTransportReadsAShortErrorBodyAndStillRetriesOnTime(t *testing.T) {
-	const minTime, drainTime, drainBytes = wantRetryHTTPMinDrainTime, wantRetryHTTPDrainTime, wantRetryHTTPDrainBytes
+	const (
+		minTime    = wantRetryHTTPMinDrainTime
+		drainTime  = wantRetryHTTPDrainTime
+		drainBytes = wantRetryHTTPDrainBytes
+	)
 	for _, c := range []struct {
 		name             string
 		entry, bodyTakes time.Duration
@@ -681,7 +712,10 @@ func TestRetryTransportStopsIfGetBodyFails(t *testing.T) {
 }
 
 func TestRetryTransportWaitsAsRetryAfterAsks(t *testing.T) {
-	const entry, serverNow = time.Second, "Sun, 06 Nov 1994 08:49:37 GMT"
+	const (
+		entry     = time.Second
+		serverNow = "Sun, 06 Nov 1994 08:49:37 GMT"
+	)
 	for _, c := range []struct {
 		name, retryAfter, date string
 		want                   time.Duration
@@ -730,7 +764,8 @@ func runRetryHTTPUntilTheDeadline(t *testing.T, delay time.Duration, answer retr
 	t.Helper()
 	r := Retrier{Delays: []time.Duration{delay}, MaxAttempts: math.MaxInt}
 	run := runRetryHTTP(t, retryHTTPRun{retrier: r, deadline: 5 * time.Second, answers: []retryHTTPAnswer{answer}})
-	left, most := run.deadline-run.took, 4*(answer.takes+wantRetryHTTPReadTime)+delay/5
+	left := run.deadline - run.took
+	most := 4*(answer.takes+wantRetryHTTPReadTime) + delay/5
 	if left < wantRetryHTTPReadTime || left > most {
 		t.Fatalf("gave up %v before the deadline, want %v to %v", left, wantRetryHTTPReadTime, most)
 	}
@@ -760,7 +795,10 @@ func TestRetryTransportReturnsTheLastErrorBeforeTheDeadline(t *testing.T) {
 }
 
 func TestRetryTransportKeepsTheLastThirdFreeOnlyForAnUnsafeRequest(t *testing.T) {
-	const deadline, delay = 9 * time.Second, 50 * time.Millisecond
+	const (
+		deadline = 9 * time.Second
+		delay    = 50 * time.Millisecond
+	)
 	for _, c := range []struct {
 		name, method string
 		header       http.Header
@@ -857,7 +895,8 @@ func cancelRetryHTTPAfter(delay time.Duration) func(*http.Request) {
 }
 
 func TestRetryTransportEndsAWaitOnACancel(t *testing.T) {
-	r, prepare := Retrier{Delays: []time.Duration{time.Hour}}, cancelRetryHTTPAfter(time.Second)
+	r := Retrier{Delays: []time.Duration{time.Hour}}
+	prepare := cancelRetryHTTPAfter(time.Second)
 	run := runRetryHTTP(t, retryHTTPRun{retrier: r, answers: []retryHTTPAnswer{{status: 503}}, prepare: prepare})
 	run.wantError(t, context.Canceled)
 	if run.took != time.Second {

@@ -150,8 +150,8 @@ var retryValueSecret = regexp.MustCompile(`` +
 //	+ const retryValueUnit = 100 * time.Millisecond
 //
 //	In the test:
-//	- const wantRetryValueUnit = time.Second
-//	+ const wantRetryValueUnit = 100 * time.Millisecond
+//	- wantRetryValueUnit = time.Second
+//	+ wantRetryValueUnit = 100 * time.Millisecond
 //
 // Keep going until the context ends, repeating the last wait:
 //
@@ -162,8 +162,8 @@ var retryValueSecret = regexp.MustCompile(`` +
 //	+ wait := time.Duration(retryValueDelays[min(attempt, len(retryValueDelays))-1]) * retryValueUnit
 //
 //	In the test:
-//	- const wantRetryValueLimit = true
-//	+ const wantRetryValueLimit = false
+//	- wantRetryValueLimit = true
+//	+ wantRetryValueLimit = false
 //
 // Give each call 30 s, so that a call that hangs is retried:
 //
@@ -190,5 +190,5 @@ var retryValueSecret = regexp.MustCompile(`` +
 //	+ return e.name + ": " + e.err.Error()
 //
 //	In the test:
-//	- const wantRetryValueSecretsHidden = true
-//	+ const wantRetryValueSecretsHidden = false
+//	- wantRetryValueSecretsHidden = true
+//	+ wantRetryValueSecretsHidden = false

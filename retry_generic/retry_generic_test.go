@@ -27,9 +27,16 @@ import (
 
 var wantRetryValueWaits = []time.Duration{1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 100}
 
-const wantRetryValueUnit = time.Second
-const wantRetryValueLimit = true
-const wantRetryValueSecretsHidden = true
+const (
+	// The unit of wantRetryValueWaits.
+	wantRetryValueUnit = time.Second
+
+	// Whether RetryValue gives up at the end of the table.
+	wantRetryValueLimit = true
+
+	// Whether the log and the errors hide URLs and passwords.
+	wantRetryValueSecretsHidden = true
+)
 
 // retryValueTestName looks like it holds a query, to show that a name is never changed.
 const retryValueTestName = "retry-value-test?a=b"
@@ -70,8 +77,10 @@ func runRetryValue(t *testing.T, run retryValueRun) *retryValueRun {
 		defer cancel()
 		last := time.Now()
 		run.value, run.err = RetryValue(ctx, retryValueTestName, run.retryable, func(context.Context) (int, error) {
-			if run.calls++; run.calls > 1 {
-				run.waits, last = append(run.waits, time.Since(last)/wantRetryValueUnit), time.Now()
+			run.calls++
+			if run.calls > 1 {
+				run.waits = append(run.waits, time.Since(last)/wantRetryValueUnit)
+				last = time.Now()
 			}
 			if run.calls == run.cancelIn {
 				cancel()
@@ -86,7 +95,8 @@ func runRetryValue(t *testing.T, run retryValueRun) *retryValueRun {
 // wantFailure checks for the zero value, and for an error that has this text and matches each target.
 func (run *retryValueRun) wantFailure(t *testing.T, calls int, text string, targets ...error) {
 	t.Helper()
-	if text = retryValueTestName + ": " + text; run.calls != calls || run.value != 0 || fmt.Sprint(run.err) != text {
+	text = retryValueTestName + ": " + text
+	if run.calls != calls || run.value != 0 || fmt.Sprint(run.err) != text {
 		t.Fatalf("got %d, %q after %d calls; want 0, %q after %d", run.value, run.err, run.calls, text, calls)
 	}
 	for _, target := range targets {

@@ -34,7 +34,8 @@ func run() error {
 
 	// RetryBusy logs nothing, so the demo times the waits itself.
 	isHeld := func(err error) bool { return errors.Is(err, fs.ErrExist) }
-	attempt, last := 0, time.Now()
+	attempt := 0
+	last := time.Now()
 	err = RetryBusy(context.Background(), 2*time.Second, isHeld, func(context.Context) error {
 		attempt++
 		fmt.Printf("attempt %2d, after a wait of %3d ms\n", attempt, time.Since(last).Milliseconds())

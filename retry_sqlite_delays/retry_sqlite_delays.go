@@ -122,6 +122,14 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // busy, it rolls back and runs the whole transaction again, as [RetryBusy] would.
 // It never leaves a transaction open, even after a panic.
 //
+// fn may run again even after it returned nil, so it must
+//   - use only tx: a db.Exec is not rolled back, and runs on every attempt;
+//   - have no lasting effect outside the database: do not send mail or append to a slice;
+//   - first reset each outer variable that it sets, or a value from a rolled-back run stays;
+//   - return every error: if it ignores one, half of the work is committed;
+//   - check rows.Err(), or a busy error looks like the end of the rows;
+//   - leave Commit and Rollback to RetryTx.
+//
 // Before each wait it returns its connection to the pool, because readers need it.
 // The time that it then queues for a connection is not part of retryTxTimeout, up to
 // retryTxQueueAllowance in all. It gives up only after an attempt, so it can take longer
@@ -141,11 +149,13 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 //
 // A burst of hundreds of deferred transactions still needs one writer connection.
 // With one writer connection, give reads their own sql.DB, or they wait behind the writers.
+// Leave _txlock=immediate out of the readers' DSN. With it, mattn takes the write lock
+// even for a read-only transaction.
 //
 // Set busy_timeout to about 100 ms, because the driver can wait that long in every
 // call. With the default DSN, RetryTx gives up after 10 s on mattn and after 120 s
 // on ncruces, not after 5 s. modernc's default is 0, which is too short: without
-// WAL mode, readers that overlap then make every COMMIT fail.
+// WAL mode, readers that overlap then make every COMMIT fail. The writers' DSN is:
 //
 //	mattn:   file:app.db?_busy_timeout=100&_journal_mode=WAL&_txlock=immediate
 //	modernc: file:app.db?_pragma=busy_timeout(100)&_pragma=journal_mode(WAL)&_txlock=immediate
@@ -154,14 +164,6 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // A cancel does not always end the driver's own wait. mattn ignores it. ncruces
 // obeys it in BEGIN, and in a statement that is given ctx, such as tx.ExecContext.
 // modernc obeys it there, and in COMMIT too.
-//
-// fn may run again even after it returned nil, so it must
-//   - use only tx: a db.Exec is not rolled back, and runs on every attempt;
-//   - have no lasting effect outside the database: do not send mail or append to a slice;
-//   - first reset each outer variable that it sets, or a value from a rolled-back run stays;
-//   - return every error: if it ignores one, half of the work is committed;
-//   - check rows.Err(), or a busy error looks like the end of the rows;
-//   - leave Commit and Rollback to RetryTx.
 func RetryTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(*sql.Tx) error) error {
 	return retryBusyLoop(ctx, retryTxTimeout, IsSQLiteBusy, func() (queued time.Duration, err error) {
 		// A server may have closed every connection in the pool, and a new one can be dead too.
@@ -256,8 +258,8 @@ func retryBusyEnded(ctx context.Context, last, before error) error {
 //	+ const retryTxTimeout = 30 * time.Second
 //
 //	In the test:
-//	- const wantRetryTxTimeout = 5 * time.Second
-//	+ const wantRetryTxTimeout = 30 * time.Second
+//	- wantRetryTxTimeout = 5 * time.Second
+//	+ wantRetryTxTimeout = 30 * time.Second
 //
 // Check by error code, with mattn's driver:
 //
@@ -323,5 +325,5 @@ func retryBusyEnded(ctx context.Context, last, before error) error {
 //	+ return errors.As(err, &e) && (e.SQLState() == "40001" || e.SQLState() == "40P01")
 //
 //	In the test:
-//	- const wantRetryTxFailedCommit = "COMMIT ROLLBACK"
-//	+ const wantRetryTxFailedCommit = "COMMIT"
+//	- wantRetryTxFailedCommit = "COMMIT ROLLBACK"
+//	+ wantRetryTxFailedCommit = "COMMIT"

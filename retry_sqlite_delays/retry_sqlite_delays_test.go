@@ -26,9 +26,16 @@ import (
 
 // When you tailor the snippet, change these lines to match.
 
-const wantRetryTxTimeout = 5 * time.Second
-const wantRetryTxQueueAllowance = time.Minute
-const wantRetryTxFailedCommit = "COMMIT ROLLBACK"
+const (
+	// How long RetryTx keeps trying.
+	wantRetryTxTimeout = 5 * time.Second
+
+	// The time in the queue for a connection that does not count.
+	wantRetryTxQueueAllowance = time.Minute
+
+	// What the driver sees when a COMMIT fails.
+	wantRetryTxFailedCommit = "COMMIT ROLLBACK"
+)
 
 var errRetryBusyLocked error = retryBusyDriverError{}
 
@@ -63,12 +70,16 @@ func runRetryBusy(t *testing.T, run retryBusyRun) retryBusyRun {
 			ctx, cancel = context.WithTimeout(ctx, run.deadline)
 			defer cancel()
 		}
-		start, last := time.Now(), time.Now()
+		start := time.Now()
+		last := time.Now()
 		run.err = RetryBusy(ctx, run.timeout, run.isBusy, func(context.Context) error {
-			if run.calls++; run.calls > 1 {
-				run.waits, last = append(run.waits, time.Since(last)/time.Millisecond), time.Now()
+			run.calls++
+			if run.calls > 1 {
+				run.waits = append(run.waits, time.Since(last)/time.Millisecond)
+				last = time.Now()
 			}
-			if time.Sleep(run.callTakes); run.calls == run.cancelIn {
+			time.Sleep(run.callTakes)
+			if run.calls == run.cancelIn {
 				cancel()
 			}
 			return run.errs[min(run.calls, len(run.errs))-1]
@@ -205,7 +216,8 @@ type retryTxFakeDB struct {
 func (d *retryTxFakeDB) step(name string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.steps = append(d.steps, name); name == d.cancelIn {
+	d.steps = append(d.steps, name)
+	if name == d.cancelIn {
 		defer d.cancel() // last, because database/sql then calls Rollback on another goroutine
 	}
 	defer delete(d.fail, name)
@@ -247,8 +259,12 @@ func (d *retryTxFakeDB) open(t *testing.T, want string) *sql.DB {
 }
 
 func TestRetryTxRerunsWhatIsBusyAndRollsBackWhatFails(t *testing.T) {
-	const commit, failedCommit = "BEGIN fn COMMIT", "BEGIN fn " + wantRetryTxFailedCommit
-	busy, other := errRetryBusyLocked, errRetryBusyOther
+	const (
+		commit       = "BEGIN fn COMMIT"
+		failedCommit = "BEGIN fn " + wantRetryTxFailedCommit
+	)
+	busy := errRetryBusyLocked
+	other := errRetryBusyOther
 	for _, c := range []struct {
 		name, failIn, cancelIn, steps string
 		err, want                     error
@@ -331,7 +347,8 @@ func TestRetryTxDoesNotCountTheQueueForAConnection(t *testing.T) {
 			defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
 			db.SetMaxOpenConns(limit)
 			var writers sync.WaitGroup
-			errs, fn := make([]error, 30*limit), func(*sql.Tx) error { return step("fn") }
+			errs := make([]error, 30*limit)
+			fn := func(*sql.Tx) error { return step("fn") }
 			for i := range errs {
 				writers.Go(func() { errs[i] = RetryTx(t.Context(), db, nil, fn) })
 			}
@@ -401,7 +418,8 @@ func (*retryTxLockedDB) Connect(context.Context) (driver.Conn, error) {
 
 func TestRetryTxCountsTheTimeOfAnOpenThatFails(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		db, start := sql.OpenDB(new(retryTxLockedDB)), time.Now()
+		db := sql.OpenDB(new(retryTxLockedDB))
+		start := time.Now()
 		defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
 		err := RetryTx(t.Context(), db, nil, nil)
 		if took := time.Since(start); !errors.Is(err, ErrBusyTimeout) || took > wantRetryTxTimeout+2*time.Second {
@@ -412,7 +430,8 @@ func TestRetryTxCountsTheTimeOfAnOpenThatFails(t *testing.T) {
 
 func TestRetryTxGivesUpAtItsTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		db, start := sql.OpenDB(new(retryTxFakeDB)), time.Now()
+		db := sql.OpenDB(new(retryTxFakeDB))
+		start := time.Now()
 		defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
 		err := RetryTx(t.Context(), db, nil, func(*sql.Tx) error { return errRetryBusyLocked })
 		if took := time.Since(start); !errors.Is(err, ErrBusyTimeout) || took != wantRetryTxTimeout {

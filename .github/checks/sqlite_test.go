@@ -155,6 +155,20 @@ func TestEachDSNInTheCommentSetsWhatItSays(t *testing.T) {
 	}
 }
 
+func TestWithTheWritersDSNMattnLocksOutAReadOnlyTransaction(t *testing.T) {
+	l := ledger.Create(t, ledger.Mattn, "wal")
+	defer holdLock(t, l, writeLock)()
+	for txlock, wantBusy := range map[string]bool{"immediate": true, "deferred": false} {
+		tx, err := l.Open(t, 0, txlock).BeginTx(t.Context(), &sql.TxOptions{ReadOnly: true})
+		if err == nil {
+			err = errors.Join(tx.QueryRow(readLock).Scan(new(int)), tx.Rollback())
+		}
+		if snippets.IsSQLiteBusy(err) != wantBusy {
+			t.Errorf("%s: got %v", txlock, err)
+		}
+	}
+}
+
 // Only mattn fails here: modernc waits for the lock, and ncruces has no shared cache.
 func TestALockInASharedCacheIsNotBusy(t *testing.T) {
 	shared := ledger.Mattn

@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"errors"
+	"net"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -95,6 +96,40 @@ func TestWhatMovingSaysOfEachLibrary(t *testing.T) {
 		got := web.Send(t.Context(), c.StandardClient(), "POST", "http://host/", nil)
 		holds("go-retryablehttp repeats a POST RetryMax times, and drops the last response", got.Err != nil && c.RetryMax == 4 && calls == 5)
 	})
+}
+
+func TestWhatMovingSaysOfWhichFailuresAreRetried(t *testing.T) {
+	noSuchHost := &net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}}
+	for _, c := range []struct {
+		status       int
+		err          error
+		ours, theirs bool
+	}{
+		{status: http.StatusRequestTimeout, ours: true},
+		{status: http.StatusTooEarly, ours: true},
+		{status: http.StatusHTTPVersionNotSupported, theirs: true},
+		{status: http.StatusInsufficientStorage, theirs: true},
+		{status: http.StatusNetworkAuthenticationRequired, theirs: true},
+		{err: noSuchHost, theirs: true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			retries := func(wrap web.Wrapper) bool {
+				calls := 0
+				web.Get(wrap(web.Stub(func(*http.Request) (*http.Response, error) {
+					calls++
+					if c.err != nil {
+						return nil, c.err
+					}
+					return web.Answer(c.status), nil
+				})))(t.Context(), "http://host/")
+				return calls > 1
+			}
+			ours, theirs := retries(web.Ours), retries(retryableHTTP(func(*retryablehttp.Client) {}))
+			if ours != c.ours || theirs != c.theirs {
+				t.Errorf("%+v: RetryTransport retried: %v; go-retryablehttp retried: %v", c, ours, theirs)
+			}
+		})
+	}
 }
 
 func TestWhatMovingSaysOfTimeouts(t *testing.T) {

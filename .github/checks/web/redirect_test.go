@@ -39,7 +39,7 @@ func TestDownloadKeepsAnArchiveAsItIsStoredAndUnpacksTheRest(t *testing.T) {
 		})
 		s.Transport.MaxConnsPerHost = 1 // a response that is left open would block the next request
 		keepsHeaders := &http.Client{Transport: s.Transport, CheckRedirect: func(req *http.Request, via []*http.Request) error {
-			req.Header = via[0].Header
+			req.Header = via[0].Header //nolint:gosec // Some callers do this.
 			return nil
 		}}
 		for _, c := range []struct {
