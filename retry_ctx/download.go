@@ -201,7 +201,7 @@ func downloadClient(client *http.Client) *http.Client {
 		// net/http sends the previous URL as the Referer, unless the first request had
 		// its own. That URL may hold a key. Keep the host, because some servers refuse
 		// a request with no Referer.
-		if req.Referer() != "" && req.Referer() != via[0].Referer() {
+		if req.Referer() != via[0].Referer() {
 			previous := via[len(via)-1].URL
 			req.Header.Set("Referer", previous.Scheme+"://"+previous.Host+"/")
 		}

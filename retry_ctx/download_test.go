@@ -18,6 +18,7 @@ import (
 	"math"
 	"net"
 	"net/http"
+	"net/http/cookiejar"
 	"net/http/httptrace"
 	"os"
 	"slices"
@@ -343,6 +344,17 @@ func TestDownloadLeavesTheLimitOnRedirectsToTheClient(t *testing.T) {
 
 	followNone := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	runDownloadThrough(t, followNone, urls...).wantError(t, 1, ErrNotRetryable, "HTTP 302 Found")
+}
+
+func TestDownloadSendsTheClientsCookiesOnceInEachAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		failure := downloadAnswer{status: 503, header: http.Header{"Set-Cookie": {"id=1"}}}
+		run := &downloadRun{answers: []downloadAnswer{failure}}
+		jar, _ := cookiejar.New(nil)
+		client := &http.Client{Transport: run, Jar: jar}
+		_, _ = Download(t.Context(), Retrier{MaxAttempts: 3}, client, "http://host/", downloadTestSize)
+		run.wantHeader(t, "Cookie", "", "id=1", "id=1")
+	})
 }
 
 func TestDownloadObeysAChangeToTheClientBetweenAttempts(t *testing.T) {

@@ -361,36 +361,50 @@ func TestRetryTxDoesNotCountTheQueueForAConnection(t *testing.T) {
 }
 
 func TestRetryTxReportsALockThatStaysHeldAlthoughItQueues(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		db := sql.OpenDB(new(retryTxFakeDB))
-		defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
-		db.SetMaxOpenConns(1)
+	const (
+		total     = wantRetryTxTimeout + wantRetryTxQueueAllowance
+		firstWait = time.Millisecond
+	)
+	for _, c := range []struct {
+		name  string
+		times int           // how often another caller takes the only connection after an attempt
+		held  time.Duration // how long that caller keeps it
+	}{
+		{name: "once", times: 1, held: firstWait + wantRetryTxQueueAllowance},
+		{name: "always", times: math.MaxInt, held: total / 10},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				db := sql.OpenDB(new(retryTxFakeDB))
+				defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
+				db.SetMaxOpenConns(1)
+				useConn := func() {
+					conn, _ := db.Conn(context.Background())
+					time.Sleep(c.held)
+					_ = conn.Close()
+				}
+				var others sync.WaitGroup
+				defer others.Wait()
 
-		// After each attempt, another caller takes the only connection for a while.
-		const want = wantRetryTxTimeout + wantRetryTxQueueAllowance
-		const held = want / 10
-		useConn := func() {
-			conn, _ := db.Conn(context.Background())
-			time.Sleep(held)
-			_ = conn.Close()
-		}
-		var others sync.WaitGroup
-		defer others.Wait()
-		start := time.Now()
-		err := RetryTx(t.Context(), db, nil, func(*sql.Tx) error {
-			others.Go(useConn)
-			synctest.Wait()
-			return errRetryBusyLocked
+				attempts := 0
+				start := time.Now()
+				err := RetryTx(t.Context(), db, nil, func(*sql.Tx) error {
+					attempts++
+					if attempts <= c.times {
+						others.Go(useConn)
+						synctest.Wait()
+					}
+					return errRetryBusyLocked
+				})
+				if took := time.Since(start); !errors.Is(err, ErrBusyTimeout) || took != total {
+					t.Fatalf("got %q after %v, want a busy timeout after %v", err, took, total)
+				}
+				if text := fmt.Sprint(", ", total, " after the first"); !strings.Contains(err.Error(), text) {
+					t.Fatalf("got %q, want it to say %q", err, text)
+				}
+			})
 		})
-
-		took := time.Since(start)
-		if !errors.Is(err, ErrBusyTimeout) || took != want {
-			t.Fatalf("got %q after %v, want a busy timeout after %v", err, took, want)
-		}
-		if text := fmt.Sprint(", ", took, " after the first busy error"); !strings.Contains(err.Error(), text) {
-			t.Fatalf("got %q, want it to say %q", err, text)
-		}
-	})
+	}
 }
 
 func TestRetryTxLeavesThePoolToReadersWhileItWaits(t *testing.T) {
