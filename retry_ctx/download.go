@@ -47,9 +47,9 @@ var ErrDownloadTooLarge = errors.New("the body is too large")
 //
 // An attempt fails when no data can be read for downloadStall, so raise that for a
 // slow server. net/http can hold data back until it has a whole block: 32 KiB of a gzip
-// or chunked body, or an HTTP/2 frame. In Go 1.27 only, a frame can be 1 MiB. Then each
-// download that shares the link needs 35 KB a second. If it may get less, set this on
-// client's transport:
+// or chunked body, or an HTTP/2 frame. In Go 1.27 only, a frame can be 1 MiB. To read that
+// in time, each download that shares the link needs 35 KB a second. If it may get less,
+// set this on client's transport:
 //
 //	transport.HTTP2 = &http.HTTP2Config{MaxReadFrameSize: 16 << 10} // Go 1.24 or later
 //
@@ -57,7 +57,7 @@ var ErrDownloadTooLarge = errors.New("the body is too large")
 // get the bytes that the server sends, as curl does. net/http unpacks any other body
 // that has "Content-Encoding: gzip".
 //
-// A nil error does not prove that you have the right file, so check a checksum:
+// A nil error does not prove that you have the right file, so verify its checksum:
 //   - Google Cloud Storage and Cloudflare may unpack an archive before they send it.
 //   - A sign-in page has status 200 too.
 //   - If a server gives neither a length nor chunks, HTTP cannot tell a lost
@@ -81,8 +81,8 @@ var ErrDownloadTooLarge = errors.New("the body is too large")
 //
 // After a timeout, Download closes client's idle connections, because one may be
 // dead. That does not close a dead HTTP/2 connection that other requests still use.
-// From Go 1.28, it does not close one at all. In both cases, turn on pings, as
-// retry_http.go shows.
+// From Go 1.28, it closes no dead HTTP/2 connection. In both cases, turn on pings,
+// as retry_http.go shows.
 //
 // The text of its errors, also those given to r.OnError, shows no more of a URL
 // than its host, so it is safe to log. To say which file failed, add its name.

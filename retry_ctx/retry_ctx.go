@@ -327,18 +327,18 @@ func (e *retrierEndedError) Error() string {
 //
 // A gate never limits a first attempt. It learns two numbers from the attempts that end.
 //
-// One is usual: how many other first attempts run beside one that succeeds. It is a
-// slow mean, over about the last 1,000 call durations, and it starts at 0.
+// The first is the usual load (the field usual): how many other first attempts run beside
+// one that succeeds. It is a slow mean, over about 1,000 call durations, and it starts at 0.
 //
-// The other is a count of failures, from 0 to 20:
+// The second is a count of failures, from 0 to 20:
 //   - A retry that fails adds 1.
 //   - A retry that succeeds, or returns [NoRetry], subtracts 2.
-//   - When an attempt ends, and no earlier one has failed for 3 s, the count first goes to 0.
+//   - After 3 s with no failure, the count goes back to 0 when the next attempt ends.
 //   - NoRetry and a cancelled ctx are not failures.
 //
 // A retry may start if
 //   - no other retry is running; or
-//   - the count is under 10, and the running attempts are at most twice usual; or
+//   - the count is under 10, and the running attempts are at most twice the usual load; or
 //   - the count is 0, and at most one retry is running for each eight first attempts.
 //
 // But after a retry fails, none starts for 100 ms. A success, or a retry's NoRetry, ends that pause.
@@ -354,23 +354,27 @@ func (e *retrierEndedError) Error() string {
 //     a gate only slows or fails them. Long polls and open streams should have no gate.
 //   - Set Slots if slow calls come rarely or in bursts, if first attempts usually fail
 //     (a 202), or if some attempts hang. A gate cannot learn its limit then.
-//   - Calls that always fail, such as those to one broken route, keep the gate closed.
-//     The retries of healthy calls then wait long, or never run. Give the broken calls
-//     a gate of their own, or set Slots.
+//   - Calls that always fail, such as those to one broken route, keep the count high,
+//     so only one retry runs at a time. The retries of healthy calls then wait long, or
+//     never run. Give the broken calls a gate of their own, or set Slots.
 //
 // After an outage, a gate needs a few seconds plus a few call durations to serve all who
 // wait. A caller with a shorter deadline can still fail.
 //
 // A gate limits only its own process, and each process may always run one retry, or its
-// Slots. So too many processes, or too many Slots, still cause a storm. As a rule of
-// thumb, keep their sum over all processes under this:
+// Slots. So too many processes, or too many Slots, still cause a storm. Count 1 for each
+// process, or its Slots. As a rule of thumb, keep the total under this:
 //
 //	the server's spare requests a second * the timeout of an attempt in seconds / 2
 //
+// That timeout is how soon a slow attempt fails, by AttemptTimeout or by a proxy's 504.
 // For example, a server can answer 100 requests a second, and gets 70. An attempt times
 // out after 1 s. That allows 30 * 1 / 2 = 15 retries: 15 processes, or 3 with 5 Slots each.
-// With 40 processes, most calls fail, and far more than with no retry. A server with
-// more callers than the rule allows must refuse work itself.
+// With 40 processes, most calls fail, and far more than with no retry.
+//
+// A server with more callers than the rule allows must refuse work itself. So must one
+// with very little to spare and a short timeout. There, even one process with a gate can
+// do worse than no retry.
 //
 // The zero value is ready to use. Make one for each service, and a new one for each
 // test. Do not copy or change a gate after its first use.
@@ -393,16 +397,16 @@ type RetryGate struct {
 
 // The numbers in the rule of a [RetryGate].
 const (
-	// retryGateTimesUsual is how many times usual may be running when a retry starts.
+	// A retry may start while at most retryGateTimesUsual times the usual load is running.
 	// More than that means that the server is falling behind.
 	retryGateTimesUsual = 2
 
 	// retryGateFirstsPerRetry is how many running first attempts make room for one more
-	// retry. That room is for traffic that grows faster than usual does.
+	// retry. That room is for traffic that grows faster than the usual load does.
 	retryGateFirstsPerRetry = 8
 
-	// retryGateMemory is about how many call durations usual covers. It is long, so that
-	// an overload does not soon look usual.
+	// retryGateMemory is about how many call durations the usual load covers. It is long,
+	// so that an overload does not soon look usual.
 	retryGateMemory = 1000
 
 	// retryGateSuccessWeight is what a successful retry subtracts from the count. With 2,
@@ -422,7 +426,7 @@ const (
 	retryGateQuiet = 3 * time.Second
 
 	// retryGatePause is how long no retry starts after one has failed. It equals the
-	// table's first wait. With a shorter wait, even a single caller can be skipped.
+	// table's first wait. If Delays has a shorter wait, even a single caller can be skipped.
 	retryGatePause = 100 * time.Millisecond
 )
 

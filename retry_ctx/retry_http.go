@@ -10,7 +10,7 @@
 //	base.HTTP2 = &http.HTTP2Config{ // Go 1.24 or later
 //		SendPingTimeout:  30 * time.Second, // only a ping finds a dead connection
 //		PingTimeout:      time.Minute,      // a ping can wait behind a slow upload
-//		MaxReadFrameSize: 16 << 10,         // or its answer waits behind a large frame, in Go 1.27
+//		MaxReadFrameSize: 16 << 10,         // in Go 1.27, a large frame can delay a ping's answer
 //	}
 //	transport := RetryTransport{Base: base, Retrier: Retrier{Gate: new(RetryGate)}}
 //	client := &http.Client{Transport: transport, Timeout: 2 * time.Minute}
@@ -30,9 +30,12 @@
 // soon. Set MaxAttempts to 20 for such an API only: more attempts make an overload worse.
 //
 // Keep all three HTTP/2 settings. Without pings, every attempt would use a dead
-// connection again. With these, it is left after 90 s. A request survives that only if
-// its deadline is longer, and any AttemptTimeout is at least 5 s. Pings have a cost too:
-// on a slow link, a ping that waits for over a minute ends a healthy transfer.
+// connection again. With these, net/http closes it after 90 s, so a request survives
+// only if its deadline is longer. With an AttemptTimeout, its attempts can run out
+// before that: if the timeout is under 5 s, or if a gate skips them.
+//
+// Pings have a cost too. On a slow link, a ping that waits for over a minute ends a
+// healthy transfer.
 //
 // If an SDK retries by itself, keep its retries and do not add this transport.
 // The SDK knows which of its POSTs are safe, and it can send a body again that

@@ -5,8 +5,8 @@
 //
 // The waits are milliseconds: 328 ms for the table, then 100 ms at a time until
 // the timeout. RetryBusy waits for any kind of lock. RetryTx retries for 5 s,
-// plus up to a minute that it queues for a connection: 65 s in all. Its last
-// attempt can queue for longer.
+// plus up to a minute that it queues for a connection: about 65 s in all. Only
+// ctx interrupts a wait in that queue, so under load it can take longer.
 //
 //	err := RetryTx(ctx, db, nil, func(tx *sql.Tx) error {
 //		_, err := tx.ExecContext(ctx, "UPDATE stock SET n = n - 1 WHERE id = ?", id)

@@ -47,7 +47,7 @@ var Outage = nearItsLimit(Scenario{Name: "Down for 10 s", Usual: load70, Trouble
 
 // Scenarios are what the checks and the figures run.
 var Scenarios = []Scenario{
-	withRoom(Scenario{Name: "200 calls a second, of 5 s; a fifth fail",
+	withRoom(Scenario{Name: "200 calls a second, of 5 s; a fifth fail; 60 s deadline",
 		Usual: steady(200, 5*s), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.2}}, Deadline: 60 * s}),
 	withRoom(Scenario{Name: "100 a second, of 200 ms; five outages of 5 s, 20 s apart",
 		Usual: steady(100, 200*ms), Trouble: slices.Repeat([]Phase{{Lasts: 5 * s, Refuses: 1}, {Lasts: 15 * s}}, 5)}),
