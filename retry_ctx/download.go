@@ -1,7 +1,7 @@
 // An HTTP download into memory, which also retries a body that breaks off or stalls.
 //
 // SPDX-License-Identifier: 0BSD
-// retry-toolbox/download, revision 7
+// retry-toolbox/download, revision 8
 // It needs retry-toolbox/retry_ctx, revision 6 exactly, in the same package.
 // It needs retry-toolbox/retry_ctx/retry_http.go, revision 6 exactly, in the same package.
 //
@@ -103,7 +103,9 @@ func Download(ctx context.Context, r Retrier, client *http.Client, url string, m
 			// The network may have changed, and HTTP/2 would use its dead connection again.
 			client.CloseIdleConnections()
 		}
-		last = downloadOnce(client, req.WithContext(ctx), &body, maxBytes)
+		// Each attempt gets a clone, because OnError gets that request and may change it.
+		// WithContext would share the URL: if OnError cleared its query, a retry would get another file.
+		last = downloadOnce(client, req.Clone(ctx), &body, maxBytes)
 		return last
 	})
 	if err != nil {
@@ -120,8 +122,8 @@ func downloadOnce(client *http.Client, req *http.Request, body *bytes.Buffer, ma
 	watchdog := time.AfterFunc(downloadStall, a.cancel)
 	defer watchdog.Stop()
 
-	// Send a clone, because a client adds its cookies to the request, and the next attempt uses req too.
-	resp, err := downloadClient(client).Do(req.Clone(ctx)) //nolint:gosec,bodyclose // The caller chooses the URL. drain closes the body.
+	// Send a second clone, because a client adds its cookies to the request, and OnError may log req.
+	resp, err := downloadClient(client, watchdog).Do(req.Clone(ctx)) //nolint:gosec,bodyclose // The caller chooses the URL. drain closes the body.
 	interrupted := a.unanswered.Load()
 	if err == nil {
 		a.resp = resp // for drain, which reads a short error body so that the connection is kept
@@ -194,10 +196,14 @@ func readDownload(resp *http.Response, body *bytes.Buffer, maxBytes int64, watch
 // downloadMaxRedirects is net/http's own limit, for a client that has no CheckRedirect.
 const downloadMaxRedirects = 10
 
-// downloadClient returns a copy of client that also sets two headers after each redirect.
-func downloadClient(client *http.Client) *http.Client {
+// downloadClient returns a copy of client that also resets watchdog and sets two
+// headers after each redirect.
+func downloadClient(client *http.Client, watchdog *time.Timer) *http.Client {
 	copied := *client
 	copied.CheckRedirect = func(req *http.Request, via []*http.Request) error {
+		// A redirect is progress. Otherwise two slow answers would add up to one stall.
+		watchdog.Reset(downloadStall)
+
 		// net/http sends the previous URL as the Referer, unless the first request had
 		// its own. That URL may hold a key. Keep the host, because some servers refuse
 		// a request with no Referer.

@@ -41,7 +41,8 @@ const (
 // A downloadAnswer is what the fake server does with one request. The zero value is a success.
 type downloadAnswer struct {
 	err         error
-	wantedConn  bool // before err, it asked for a connection
+	wantedConn  bool          // before err, it asked for a connection
+	takes       time.Duration // before the response begins
 	status      int
 	header      http.Header
 	length      int64         // Content-Length; 0 means that none is sent
@@ -79,6 +80,8 @@ type downloadRun struct {
 	attemptTimeout time.Duration
 	clientTimeout  time.Duration
 	cancelAfter    time.Duration
+	jar            http.CookieJar
+	onError        func(*http.Request) // it gets the request of each *RetryTransportError
 	checkRedirect  func(*http.Request, []*http.Request) error
 	transportLimit func(context.Context) (context.Context, context.CancelFunc) // the transport's own timeout
 
@@ -102,6 +105,13 @@ func (run *downloadRun) RoundTrip(req *http.Request) (*http.Response, error) {
 	if answer.err != nil {
 		return nil, answer.err
 	}
+	if answer.takes > 0 {
+		select {
+		case <-time.After(answer.takes):
+		case <-req.Context().Done():
+			return nil, req.Context().Err()
+		}
+	}
 	if run.transportLimit != nil {
 		ctx, cancel := run.transportLimit(req.Context())
 		context.AfterFunc(ctx, cancel)
@@ -124,6 +134,14 @@ func (run *downloadRun) RoundTrip(req *http.Request) (*http.Response, error) {
 	}, nil
 }
 
+func (run *downloadRun) noteError(_ int, err error, _ time.Duration) {
+	run.failures = append(run.failures, err)
+	var failed *RetryTransportError
+	if run.onError != nil && errors.As(err, &failed) {
+		run.onError(failed.Request)
+	}
+}
+
 // runDownload allows three attempts. It also checks the promises that hold for every download.
 func runDownload(t *testing.T, run downloadRun) *downloadRun {
 	t.Helper()
@@ -131,8 +149,9 @@ func runDownload(t *testing.T, run downloadRun) *downloadRun {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer time.AfterFunc(cmp.Or(run.cancelAfter, 24*time.Hour), cancel).Stop()
 		r := Retrier{Delays: []time.Duration{time.Millisecond, time.Millisecond}, AttemptTimeout: run.attemptTimeout}
-		r.OnError = func(_ int, err error, _ time.Duration) { run.failures = append(run.failures, err) }
+		r.OnError = run.noteError
 		client := &http.Client{Transport: &run, Timeout: run.clientTimeout, CheckRedirect: run.checkRedirect}
+		client.Jar = run.jar
 		url := cmp.Or(run.url, "http://host/SECRET?key=SECRET")
 		start := time.Now()
 		run.body, run.err = Download(ctx, r, client, url, cmp.Or(run.maxBytes, downloadTestSize))
@@ -346,15 +365,44 @@ func TestDownloadLeavesTheLimitOnRedirectsToTheClient(t *testing.T) {
 	runDownloadThrough(t, followNone, urls...).wantError(t, 1, ErrNotRetryable, "HTTP 302 Found")
 }
 
-func TestDownloadSendsTheClientsCookiesOnceInEachAttempt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		failure := downloadAnswer{status: 503, header: http.Header{"Set-Cookie": {"id=1"}}}
-		run := &downloadRun{answers: []downloadAnswer{failure}}
-		jar, _ := cookiejar.New(nil)
-		client := &http.Client{Transport: run, Jar: jar}
-		_, _ = Download(t.Context(), Retrier{MaxAttempts: 3}, client, "http://host/", downloadTestSize)
-		run.wantHeader(t, "Cookie", "", "id=1", "id=1")
-	})
+func TestDownloadTakesEachRedirectAsProgress(t *testing.T) {
+	const justInTime = wantDownloadStall - 1
+	redirect := downloadAnswer{takes: justInTime, status: 302, header: http.Header{"Location": {"/next"}}}
+	runDownload(t, downloadRun{answers: []downloadAnswer{redirect, redirect, {takes: justInTime}}}).wantBody(t, 0)
+}
+
+func TestDownloadStillNoticesAStallAfterARedirect(t *testing.T) {
+	redirect := downloadAnswer{status: 302, header: http.Header{"Location": {"/next"}}}
+	runDownload(t, downloadRun{answers: []downloadAnswer{redirect, {takes: wantDownloadStall + 1}, {}}}).wantBody(t, 1)
+}
+
+func TestDownloadAsksForTheSameFileAfterOnErrorHasChangedTheRequest(t *testing.T) {
+	const url = "http://host/f?v=3"
+	hideTheKey := func(req *http.Request) {
+		req.URL.RawQuery = ""
+		req.Header.Set("Authorization", "hidden")
+	}
+	run := runDownload(t, downloadRun{url: url, onError: hideTheKey, answers: []downloadAnswer{{status: 503}, {}}})
+	run.wantBody(t, 1)
+	retry := run.seen[1]
+	if retry.URL.String() != url {
+		t.Fatalf("the retry asked for %s, want %s", retry.URL, url)
+	}
+	if retry.Header.Get("Authorization") == "hidden" {
+		t.Fatal("the retry has the header that OnError set")
+	}
+}
+
+func TestDownloadSendsTheClientsCookiesOnceInEachAttemptAndHidesThemFromOnError(t *testing.T) {
+	jar, _ := cookiejar.New(nil)
+	wantNoCookie := func(req *http.Request) {
+		if cookie := req.Header.Get("Cookie"); cookie != "" {
+			t.Errorf("OnError got the cookie %q", cookie)
+		}
+	}
+	answers := []downloadAnswer{{status: 503, header: http.Header{"Set-Cookie": {"id=1"}}}}
+	run := runDownload(t, downloadRun{jar: jar, onError: wantNoCookie, answers: answers})
+	run.wantHeader(t, "Cookie", "", "id=1", "id=1")
 }
 
 func TestDownloadObeysAChangeToTheClientBetweenAttempts(t *testing.T) {
