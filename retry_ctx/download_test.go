@@ -496,6 +496,18 @@ func TestDownloadStopsInTheBodyOnACancel(t *testing.T) {
 	}
 }
 
+func TestDownloadGivesTheContextsValuesToTheTransport(t *testing.T) {
+	type key struct{}
+	synctest.Test(t, func(t *testing.T) {
+		run := &downloadRun{answers: []downloadAnswer{{}}}
+		ctx := context.WithValue(t.Context(), key{}, true)
+		_, _ = Download(ctx, Retrier{}, &http.Client{Transport: run}, "http://host/", downloadTestSize)
+		if run.seen[0].Context().Value(key{}) == nil {
+			t.Fatal("the transport did not get the context's values")
+		}
+	})
+}
+
 func TestDownloadKeepsToItsLimit(t *testing.T) {
 	text := fmt.Sprint("the limit is ", downloadTestSize, " bytes")
 	for name, answer := range map[string]downloadAnswer{

@@ -272,6 +272,25 @@ func TestRetrierEndsACallsContextOnlyUnderAttemptTimeout(t *testing.T) {
 	}
 }
 
+func TestRetrierGivesTheCallersContextToTheCall(t *testing.T) {
+	type key struct{}
+	for _, timeout := range []time.Duration{0, time.Hour} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithCancel(context.WithValue(t.Context(), key{}, true))
+			_ = Retrier{AttemptTimeout: timeout}.Do(ctx, func(callCtx context.Context) error {
+				cancel()
+				if callCtx.Err() == nil {
+					t.Fatalf("AttemptTimeout %v: the caller cancelled, and the call's context did not end", timeout)
+				}
+				if callCtx.Value(key{}) == nil {
+					t.Fatalf("AttemptTimeout %v: the call did not get the context's values", timeout)
+				}
+				return nil
+			})
+		})
+	}
+}
+
 func TestRetrierRetriesOrdinaryFailuresAndKeepsASuccessAfterACancel(t *testing.T) {
 	// These context errors come from some other context.
 	for _, err := range []error{
@@ -370,6 +389,14 @@ func TestRetrierEndsAWaitWithTheContext(t *testing.T) {
 	var found net.Error // DeadlineExceeded is a net.Error too, and must not be found first
 	if run.after != run.deadline || !errors.As(run.err, &found) || !errors.Is(found, dnsErr) {
 		t.Fatalf("errors.As found %v after %v, want f's error at the deadline", found, run.after)
+	}
+}
+
+func TestRetrierReportsTheCauseOfACancelDuringAWait(t *testing.T) {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	r := Retrier{OnError: func(int, error, time.Duration) { cancel(errRetrierCause) }}
+	if err := r.Do(ctx, func(context.Context) error { return errRetrier503 }); !errors.Is(err, errRetrierCause) {
+		t.Fatalf("got %q, want it to match the cause", err)
 	}
 }
 

@@ -921,6 +921,30 @@ func TestRetryTransportStopsAtOnceOnTheDeprecatedCancel(t *testing.T) {
 	}
 }
 
+// http.Client ends a request in both ways at its Timeout.
+func TestRetryTransportReportsADeadlineAlsoIfTheDeprecatedCancelIsClosed(t *testing.T) {
+	prepare := func(req *http.Request) {
+		cancel := make(chan struct{})
+		req.Cancel = cancel //nolint:staticcheck // http.Client still sets it.
+		close(cancel)
+	}
+	run := runRetryHTTP(t, retryHTTPRun{deadline: -1, prepare: prepare})
+	run.wantError(t, context.DeadlineExceeded)
+	run.wantTimeout(t, true)
+}
+
+func TestRetryTransportGivesTheContextsValuesToEachAttempt(t *testing.T) {
+	type key struct{}
+	prepare := func(req *http.Request) { *req = *req.WithContext(context.WithValue(req.Context(), key{}, true)) }
+	run := runRetryHTTP(t, retryHTTPRun{answers: []retryHTTPAnswer{{status: 503}}, prepare: prepare})
+	run.wantAttempts(t, 3)
+	for i, seen := range run.seen {
+		if seen.Context().Value(key{}) == nil {
+			t.Fatalf("attempt %d did not get the context's values", i+1)
+		}
+	}
+}
+
 func TestRetryTransportClosesTheBodyIfItMakesNoAttempt(t *testing.T) {
 	for text, input := range map[string]retryHTTPRun{
 		"deadline exceeded": {deadline: -1},

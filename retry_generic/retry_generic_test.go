@@ -56,6 +56,22 @@ type retryValueRun struct {
 	waits []time.Duration // between calls, in units
 	after time.Duration   // from the last call to the return
 	log   []string
+
+	callCtx context.Context // what f last got
+	logCtx  context.Context // what the log's handler last got
+}
+
+// Under retryValueKey, the caller's context holds its *retryValueRun.
+type retryValueKey struct{}
+
+// A retryValueHandler notes each context that comes from a run.
+type retryValueHandler struct{ slog.Handler }
+
+func (h retryValueHandler) Handle(ctx context.Context, record slog.Record) error {
+	if run, ok := ctx.Value(retryValueKey{}).(*retryValueRun); ok {
+		run.logCtx = ctx
+	}
+	return h.Handler.Handle(ctx, record)
 }
 
 // Write keeps RetryValue's log lines, and drops those from the rest of the program.
@@ -70,13 +86,15 @@ func runRetryValue(t *testing.T, run retryValueRun) *retryValueRun {
 	defer log.SetFlags(log.Flags()) // slog.SetDefault changes the log package too
 	defer log.SetOutput(log.Writer())
 	defer slog.SetDefault(slog.Default())
-	slog.SetDefault(slog.New(slog.NewTextHandler(&run, nil)))
+	slog.SetDefault(slog.New(retryValueHandler{slog.NewTextHandler(&run, nil)}))
 
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), cmp.Or(run.timeout, 24*time.Hour))
 		defer cancel()
+		ctx = context.WithValue(ctx, retryValueKey{}, &run)
 		last := time.Now()
-		run.value, run.err = RetryValue(ctx, retryValueTestName, run.retryable, func(context.Context) (int, error) {
+		run.value, run.err = RetryValue(ctx, retryValueTestName, run.retryable, func(ctx context.Context) (int, error) {
+			run.callCtx = ctx
 			run.calls++
 			if run.calls > 1 {
 				run.waits = append(run.waits, time.Since(last)/wantRetryValueUnit)
@@ -172,6 +190,32 @@ func TestRetryValueEndsAWaitWithTheContext(t *testing.T) {
 	var found net.Error // DeadlineExceeded is a net.Error too, and must not be found first
 	if run.after != run.timeout || !errors.As(run.err, &found) || !errors.Is(found, dnsErr) {
 		t.Fatalf("errors.As found %v after %v, want f's error at the deadline", found, run.after)
+	}
+}
+
+func TestRetryValueEndsACallWithTheContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		_, _ = RetryValue(ctx, retryValueTestName, nil, func(callCtx context.Context) (int, error) {
+			cancel()
+			if callCtx.Err() == nil {
+				t.Error("the caller cancelled, and the call's context did not end")
+			}
+			return 0, nil
+		})
+	})
+}
+
+func TestRetryValueGivesTheContextsValuesToTheCallAndTheLog(t *testing.T) {
+	run := runRetryValue(t, retryValueRun{errs: []error{errRetryValue503, nil}})
+	if run.callCtx.Value(retryValueKey{}) == nil {
+		t.Fatal("the call did not get the context's values")
+	}
+	if run.logCtx == nil {
+		t.Fatal("the log's handler did not get the context's values, such as a trace's ID")
+	}
+	if run.logCtx.Done() == nil {
+		t.Fatal("the caller cannot cancel the context that the log's handler got")
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -46,6 +47,9 @@ func (retryBusyDriverError) Error() string    { return "database is locked" }
 func (retryBusyDriverError) SQLState() string { return "40001" }
 
 var errRetryBusyOther = errors.New("no such table")
+
+// retryBusyKey is the key of a value in the caller's context.
+type retryBusyKey struct{}
 
 // A retryBusyRun is one use of RetryBusy: first its inputs, then what it did.
 type retryBusyRun struct {
@@ -182,6 +186,22 @@ func TestRetryBusyEndsAWaitWithTheContext(t *testing.T) {
 	}
 }
 
+func TestRetryBusyGivesTheCallersContextToTheCall(t *testing.T) {
+	ctx, cancel := context.WithCancel(context.WithValue(t.Context(), retryBusyKey{}, true))
+	var callCtx context.Context
+	_ = RetryBusy(ctx, 0, nil, func(ctx context.Context) error {
+		callCtx = ctx
+		return nil
+	})
+	cancel()
+	if callCtx.Err() == nil {
+		t.Fatal("the caller cancelled, and the call's context did not end")
+	}
+	if callCtx.Value(retryBusyKey{}) == nil {
+		t.Fatal("the call did not get the context's values")
+	}
+}
+
 func TestRetryBusyKeepsTheFailureBeforeAnInterruptedCall(t *testing.T) {
 	interrupted := fmt.Errorf("outcome unknown: %w", context.Canceled)
 	errs := []error{errRetryBusyLocked, interrupted}
@@ -211,6 +231,7 @@ type retryTxFakeDB struct {
 	cancel      func()
 	mu          sync.Mutex
 	steps       []string
+	contexts    []context.Context // of each BEGIN and each statement
 }
 
 func (d *retryTxFakeDB) step(name string) error {
@@ -230,7 +251,8 @@ func (d *retryTxFakeDB) Close() error                                 { return n
 func (d *retryTxFakeDB) Commit() error                                { return d.step("COMMIT") }
 func (d *retryTxFakeDB) Rollback() error                              { return d.step("ROLLBACK") }
 
-func (d *retryTxFakeDB) BeginTx(_ context.Context, opts driver.TxOptions) (driver.Tx, error) {
+func (d *retryTxFakeDB) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
+	d.contexts = append(d.contexts, ctx)
 	if opts.ReadOnly {
 		return d, d.step("BEGIN-READ-ONLY")
 	}
@@ -238,6 +260,7 @@ func (d *retryTxFakeDB) BeginTx(_ context.Context, opts driver.TxOptions) (drive
 }
 
 func (d *retryTxFakeDB) ExecContext(ctx context.Context, query string, _ []driver.NamedValue) (driver.Result, error) {
+	d.contexts = append(d.contexts, ctx)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
@@ -302,21 +325,104 @@ func TestRetryTxRerunsWhatIsBusyAndRollsBackWhatFails(t *testing.T) {
 	}
 }
 
+func TestRetryTxGivesTheContextsValuesToTheDriver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fake := &retryTxFakeDB{fail: map[string]error{"COMMIT": errRetryBusyOther}}
+		db := fake.open(t, "open BEGIN "+wantRetryTxFailedCommit)
+		_ = RetryTx(context.WithValue(t.Context(), retryBusyKey{}, true), db, nil, func(*sql.Tx) error { return nil })
+		for i, ctx := range fake.contexts {
+			if ctx.Value(retryBusyKey{}) == nil {
+				t.Fatalf("the driver's call %d did not get the context's values", i+1)
+			}
+		}
+	})
+}
+
+// A retryTxEndingContext can report a cancel that has not reached its children yet.
+// Every context is in that state for a moment.
+type retryTxEndingContext struct {
+	context.Context
+	cancelled atomic.Bool
+}
+
+func (c *retryTxEndingContext) Err() error {
+	if c.cancelled.Load() {
+		return context.Canceled
+	}
+	return c.Context.Err()
+}
+
+func TestRetryTxDoesNotCommitAfterACancelThatOnlyFnHasSeen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx := &retryTxEndingContext{Context: t.Context()}
+		db := new(retryTxFakeDB).open(t, "open BEGIN ROLLBACK")
+		err := RetryTx(ctx, db, nil, func(*sql.Tx) error {
+			ctx.cancelled.Store(true)
+			return nil
+		})
+		if !errors.Is(err, context.Canceled) {
+			t.Fatalf("got %v, want the cancel", err)
+		}
+	})
+}
+
 // A retryTxBeginDB leaves the result of each BEGIN to a function.
 type retryTxBeginDB struct {
 	retryTxFakeDB
-	begin func() error
+	begin func(context.Context) error
 }
 
 func (d *retryTxBeginDB) Connect(context.Context) (driver.Conn, error) { return d, d.step("open") }
 
-func (d *retryTxBeginDB) BeginTx(context.Context, driver.TxOptions) (driver.Tx, error) {
-	return d, d.begin()
+func (d *retryTxBeginDB) BeginTx(ctx context.Context, _ driver.TxOptions) (driver.Tx, error) {
+	return d, d.begin(ctx)
+}
+
+// wantRetryTxEndedByADeadline needs synctest's clock, and a db on which RetryTx has to wait for an hour.
+func wantRetryTxEndedByADeadline(t *testing.T, db *sql.DB) {
+	t.Helper()
+	const deadline = time.Second
+	ctx, cancel := context.WithTimeout(t.Context(), deadline)
+	defer cancel()
+	start := time.Now()
+	err := RetryTx(ctx, db, nil, func(*sql.Tx) error { return nil })
+	if !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("got %v, want the deadline", err)
+	}
+	if took := time.Since(start); took != deadline {
+		t.Fatalf("returned after %v, want a return at the deadline of %v", took, deadline)
+	}
+}
+
+func TestRetryTxEndsAWaitForAConnectionWithTheContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := new(retryTxFakeDB).open(t, "open")
+		db.SetMaxOpenConns(1)
+		held, _ := db.Conn(t.Context())
+		defer held.Close() //nolint:errcheck // The fake's Close cannot fail.
+		time.AfterFunc(time.Hour, func() { _ = held.Close() })
+		wantRetryTxEndedByADeadline(t, db)
+	})
+}
+
+func TestRetryTxEndsABeginWithTheContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		waitForTheLock := func(ctx context.Context) error {
+			select {
+			case <-time.After(time.Hour):
+			case <-ctx.Done():
+			}
+			return ctx.Err()
+		}
+		db := sql.OpenDB(&retryTxBeginDB{begin: waitForTheLock})
+		defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
+		wantRetryTxEndedByADeadline(t, db)
+	})
 }
 
 func TestRetryTxTriesTheWholePoolAndTwoNewConnectionsAtMost(t *testing.T) {
 	const pooled = 5
-	dead := &retryTxBeginDB{begin: func() error { return driver.ErrBadConn }}
+	dead := &retryTxBeginDB{begin: func(context.Context) error { return driver.ErrBadConn }}
 	db := sql.OpenDB(dead)
 	defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
 	db.SetMaxIdleConns(pooled)
@@ -343,7 +449,7 @@ func TestRetryTxDoesNotCountTheQueueForAConnection(t *testing.T) {
 				time.Sleep(100 * time.Millisecond) // the driver's own busy_timeout
 				return errRetryBusyLocked
 			}
-			db := sql.OpenDB(&retryTxBeginDB{begin: func() error { return step("BEGIN") }})
+			db := sql.OpenDB(&retryTxBeginDB{begin: func(context.Context) error { return step("BEGIN") }})
 			defer db.Close() //nolint:errcheck // The fake's Close cannot fail.
 			db.SetMaxOpenConns(limit)
 			var writers sync.WaitGroup

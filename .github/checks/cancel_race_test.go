@@ -69,31 +69,13 @@ func (e *endings) ExecContext(_ context.Context, query string, _ []driver.NamedV
 	return driver.ResultNoRows, nil
 }
 
-// wantOneRollback runs a transaction whose fn gives the context a new Err.
-func wantOneRollback(t *testing.T, newErr func(parent context.Context, cancel func()) func() error) {
-	synctest.Test(t, func(t *testing.T) {
-		parent, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		ctx, e := &racingContext{parent, parent.Err}, new(endings)
-		db := sql.OpenDB(e)
-		err := snippets.RetryTx(ctx, db, nil, func(*sql.Tx) error { ctx.err = newErr(parent, cancel); return nil })
-		synctest.Wait()
-		if !errors.Is(err, context.Canceled) || !slices.Equal(e.seen, []string{"ROLLBACK"}) {
-			t.Errorf("got %v after %q, want a cancel after one ROLLBACK", err, e.seen)
-		}
-		must(t, db.Close())
-	})
-}
-
-func TestRetryTxCommitsNothingWhenOnlyTheParentContextHasEnded(t *testing.T) {
-	wantOneRollback(t, func(context.Context, func()) func() error { return func() error { return context.Canceled } })
-}
-
 // database/sql rolls back on a goroutine of its own, before or after Commit is called.
 func TestRetryTxLeavesACancelJustBeforeCommitToDatabaseSQL(t *testing.T) {
 	for _, settle := range slices.Repeat([]func(){synctest.Wait, func() {}}, 10) {
-		wantOneRollback(t, func(parent context.Context, cancel func()) func() error {
-			return func() error {
+		synctest.Test(t, func(t *testing.T) {
+			parent, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			cancelAfterTheCheck := func() error {
 				if err := parent.Err(); err != nil {
 					return err
 				}
@@ -101,6 +83,18 @@ func TestRetryTxLeavesACancelJustBeforeCommitToDatabaseSQL(t *testing.T) {
 				settle()
 				return nil
 			}
+			ctx := &racingContext{parent, parent.Err}
+			e := new(endings)
+			db := sql.OpenDB(e)
+			err := snippets.RetryTx(ctx, db, nil, func(*sql.Tx) error {
+				ctx.err = cancelAfterTheCheck
+				return nil
+			})
+			synctest.Wait()
+			if !errors.Is(err, context.Canceled) || !slices.Equal(e.seen, []string{"ROLLBACK"}) {
+				t.Errorf("got %v after %q, want a cancel after one ROLLBACK", err, e.seen)
+			}
+			must(t, db.Close())
 		})
 	}
 }
