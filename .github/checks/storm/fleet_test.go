@@ -33,15 +33,11 @@ func TestTheRuleOfThumbForAFleet(t *testing.T) {
 			fleet.Processes = allowed
 
 			plain := one.Mean(t, 1, web.Get).Failed
-			if got := fleet.Mean(t, 1, fleet.Gate(0).Do).Failed; got > plain {
-				t.Errorf("%d processes: %.1f%% of calls failed, and %.1f%% with no retry", allowed, got, plain)
-			}
-			if got := one.Mean(t, 1, one.Gate(allowed).Do).Failed; got > plain {
-				t.Errorf("%d slots: %.1f%% of calls failed, and %.1f%% with no retry", allowed, got, plain)
-			}
-			if got := one.Mean(t, 1, one.Gate(6*allowed).Do).Failed; got < 50 {
-				t.Errorf("%d slots: only %.1f%% of calls failed, so the rule is too strict", 6*allowed, got)
-			}
+			wantAtMost(t, "% that fail with as many processes as it allows", fleet.Mean(t, 1, fleet.Gate(0).Do).Failed, plain)
+			wantAtMost(t, "% that fail with as many slots as it allows", one.Mean(t, 1, one.Gate(allowed).Do).Failed, plain)
+
+			// Otherwise the rule is too strict.
+			wantAtLeast(t, "% that fail with far more slots", one.Mean(t, 1, one.Gate(6*allowed).Do).Failed, 50)
 		})
 	}
 }

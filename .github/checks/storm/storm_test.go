@@ -11,19 +11,33 @@ func loopsOf(setup Setup) map[string]Client {
 	return map[string]Client{"Do": setup.Do, "RoundTrip": setup.RoundTrip, "Download": setup.Download}
 }
 
+// wantAtMost and wantAtLeast log each figure beside its bound, so that many runs with -v show its spread.
+func wantAtMost(t *testing.T, what string, got, most float64) {
+	t.Helper()
+	t.Logf("%s: %.3f, want at most %.3f", what, got, most)
+	if got > most {
+		t.Errorf("%s: too many", what)
+	}
+}
+
+func wantAtLeast(t *testing.T, what string, got, least float64) {
+	t.Helper()
+	t.Logf("%s: %.3f, want at least %.3f", what, got, least)
+	if got < least {
+		t.Errorf("%s: too few", what)
+	}
+}
+
 // wantNoHarm compares the clients with no retry. If the server has room, it also compares them with no gate.
 func wantNoHarm(t *testing.T, sc Scenario, runs int, clients map[string]Client) {
 	t.Parallel()
-	plain := sc.Mean(t, runs, web.Get).Failed
-	limit, reason := plain, "what fails with no retry"
+	limit := sc.Mean(t, runs, web.Get).Failed
 	if sc.Workers == 0 {
-		limit, reason = min(plain, sc.Mean(t, runs, sc.NoGate().Do).Failed+cmp.Or(sc.Loses, 1)), "a little more than with no gate"
+		noGate := sc.Mean(t, runs, sc.NoGate().Do).Failed
+		limit = min(limit, noGate+cmp.Or(sc.Loses, 1))
 	}
 	for name, client := range clients {
-		got := sc.Mean(t, runs, client).Failed
-		if t.Logf("%s: %.1f%%, and the limit is %.1f%%", name, got, limit); got > limit {
-			t.Errorf("%s: %.1f%% of calls failed, want at most %.1f%%, which is %s", name, got, limit, reason)
-		}
+		wantAtMost(t, "% that fail with "+name, sc.Mean(t, runs, client).Failed, limit)
 	}
 }
 
@@ -53,9 +67,9 @@ func TestSlotsSaveTheCallsWhereAGateCannotLearnTheSize(t *testing.T) {
 		if sc.Slots == 0 {
 			continue
 		}
-		if got := sc.Mean(t, 1, sc.Gate(sc.Slots).Do).Failed; got > 1 {
-			t.Errorf("%s: %.1f%% of calls failed with %d slots", sc.Name, got, sc.Slots)
-		}
+		t.Run(sc.Name, func(t *testing.T) {
+			wantAtMost(t, "% that fail", sc.Mean(t, 1, sc.Gate(sc.Slots).Do).Failed, 1)
+		})
 	}
 }
 
@@ -64,12 +78,8 @@ func TestAGateSavesTheCallsOfAnOutageForFewRequests(t *testing.T) {
 	plain := Outage.Mean(t, 1, web.Get)
 	for name, client := range loopsOf(Outage.Gate(0)) {
 		got := Outage.Mean(t, 1, client)
-		if got.Failed > plain.Failed/10 {
-			t.Errorf("%s: %.1f%% of calls failed, want at most a tenth of no retry's %.1f%%", name, got.Failed, plain.Failed)
-		}
-		if got.Requests > 1.2 {
-			t.Errorf("%s: %.2f requests for each call, want at most 1.2", name, got.Requests)
-		}
+		wantAtMost(t, "% that fail with "+name, got.Failed, plain.Failed/10)
+		wantAtMost(t, "requests for each call with "+name, got.Requests, 1.2)
 	}
 }
 
@@ -77,8 +87,6 @@ func TestAGateSavesTheCallsOfAnOutageForFewRequests(t *testing.T) {
 func TestWithoutAGateTheServerNeverRecovers(t *testing.T) {
 	t.Parallel()
 	for name, client := range loopsOf(Outage.NoGate()) {
-		if got := Outage.Mean(t, 1, client); got.Failed < 80 {
-			t.Errorf("%s: only %.1f%% of calls failed", name, got.Failed)
-		}
+		wantAtLeast(t, "% that fail with "+name, Outage.Mean(t, 1, client).Failed, 80)
 	}
 }

@@ -56,6 +56,7 @@ func TestUnderSteady429sEachCallerGetsItsOwnDespiteTheGate(t *testing.T) {
 					t.Errorf("caller %s got %q and %v", id, got, err)
 				}
 			})
+			t.Logf("%d of %d calls ended on a skip", endedOnASkip.Load(), calls)
 			if endedOnASkip.Load() < calls/2 {
 				t.Errorf("only %d calls ended on a skip, so little was proved", endedOnASkip.Load())
 			}

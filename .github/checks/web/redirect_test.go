@@ -108,6 +108,24 @@ func TestDownloadFollowsALinkToAnArchiveOnce(t *testing.T) {
 	})
 }
 
+func TestDownloadWaitsForASlowRedirectAndThenForASlowFile(t *testing.T) {
+	eachProtocolInMemory(t, func(t *testing.T, protocol string) {
+		synctest.Test(t, func(t *testing.T) {
+			s := NewMemoryServer(t, protocol, func(w http.ResponseWriter, r *http.Request) {
+				time.Sleep(16 * time.Second)
+				if r.URL.Path != "/file" {
+					http.Redirect(w, r, "/file", http.StatusFound)
+					return
+				}
+				_, _ = io.WriteString(w, "file")
+			})
+			if body, err := snippets.Download(t.Context(), oneAttempt, s.Client(), s.URL, 100); string(body) != "file" {
+				t.Errorf("got %q and %v, want the file", body, err)
+			}
+		})
+	})
+}
+
 func TestDownloadTellsTheNextServerOnlyWhichSiteSentIt(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		cdn := NewServer(t, protocol, func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.Referer()) })

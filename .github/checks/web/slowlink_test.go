@@ -137,12 +137,14 @@ func TestDownloadFinishesOnASlowLinkWithTheFramesThatItsCommentGives(t *testing.
 	})
 }
 
-// 750 KB arrive in those 30 s, and net/http holds them back.
+// 750 KB arrive in those 30 s, and net/http holds them back. The whole text is
+// pinned, because any word on how much arrived would be wrong here.
 func TestDownloadDoesNotSayHowLittleArrivedOfALargeFrame(t *testing.T) {
 	onASlowLink(t, 25_000, http.HTTP2Config{MaxReadFrameSize: largeFrames}, func(t *testing.T, s *Server) {
 		_, err := snippets.Download(t.Context(), snippets.Retrier{MaxAttempts: 1}, s.Client(), s.URL, slowLinkBody)
-		if text := fmt.Sprint(err); !strings.Contains(text, "too slow") || strings.Contains(text, "KiB") {
-			t.Errorf("got %v", err)
+		const want = "retries exhausted on attempt 1: stalled or too slow for 30s: i/o timeout"
+		if fmt.Sprint(err) != want {
+			t.Errorf("got %q, want %q", err, want)
 		}
 	})
 }

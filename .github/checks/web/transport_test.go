@@ -92,13 +92,30 @@ func TestAttemptTimeoutDoesNotEndASlowBody(t *testing.T) {
 	})
 }
 
+// On synctest's clock, the pings cannot close the connection before the first POST is on it.
 func TestPingsEndAPostOnASilentConnectionAndTheNextOneSucceeds(t *testing.T) {
-	s := NewServer(t, "HTTP2", func(http.ResponseWriter, *http.Request) {})
-	client := &http.Client{Transport: Ours(silentConn(t, s))}
-	lost, next := Send(t.Context(), client, "POST", s.URL, nil), Send(t.Context(), client, "POST", s.URL, nil)
-	if next.Status != 200 || s.Dialed() != 2 {
-		t.Errorf("got %+v and then %+v, on %d connections", lost, next, s.Dialed())
-	}
+	skipHTTP2OnGo125(t, "HTTP2")
+	synctest.Test(t, func(t *testing.T) {
+		var posts atomic.Int32
+		s := NewMemoryServer(t, "HTTP2", func(_ http.ResponseWriter, r *http.Request) {
+			if r.Method == "POST" {
+				posts.Add(1)
+			}
+		})
+		client := &http.Client{Transport: Ours(silentConn(t, s))}
+		if lost := Send(t.Context(), client, "POST", s.URL, nil); lost.Err == nil {
+			t.Fatalf("the first POST got %v, so it was sent twice", lost)
+		}
+		if next := Send(t.Context(), client, "POST", s.URL, nil); next.Status != 200 {
+			t.Fatalf("the next POST got the status %d and %v, want 200", next.Status, next.Err)
+		}
+		if posts.Load() != 1 {
+			t.Errorf("the server got %d POSTs, want only the second", posts.Load())
+		}
+		if s.Dialed() != 2 {
+			t.Errorf("it took %d connections, want 2", s.Dialed())
+		}
+	})
 }
 
 func TestRetriesAfterShortErrorBodiesUseOneConnection(t *testing.T) {
