@@ -11,6 +11,10 @@ import (
 
 // The comment on RetryGate gives a rule of thumb for the retries that all processes may run together.
 func TestTheRuleOfThumbForAFleet(t *testing.T) {
+	// The calls that wait must be enough to start a storm. After only 10 s, the server
+	// with 16 workers has so few that it escapes in 3% of the runs, whatever the slots.
+	down20 := []Phase{{Lasts: 20 * s, Refuses: 1}}
+
 	for _, c := range []struct {
 		workers        int
 		takes, timeout time.Duration
@@ -27,7 +31,7 @@ func TestTheRuleOfThumbForAFleet(t *testing.T) {
 			t.Parallel()
 			capacity := float64(c.workers) / c.takes.Seconds()
 			allowed := int(math.Round(capacity * (1 - c.load) * c.timeout.Seconds() / 2))
-			one := Scenario{Usual: steady(capacity*c.load, c.takes), Trouble: down10, Until: 160 * s,
+			one := Scenario{Usual: steady(capacity*c.load, c.takes), Trouble: down20, Until: 160 * s,
 				Workers: c.workers, Timeout: c.timeout, Uneven: true}
 			fleet := one
 			fleet.Processes = allowed
