@@ -45,11 +45,10 @@ var ErrDownloadTooLarge = errors.New("the body is too large")
 // body. It also retries a 202, which means "not ready", and a host that does not
 // resolve, which is what a computer sees while it is offline.
 //
-// An attempt fails when no data can be read for downloadStall, so raise that for a
-// slow server. net/http can hold data back until it has a whole block: 32 KiB of a gzip
-// or chunked body, or an HTTP/2 frame. In Go 1.27 only, a frame can be 1 MiB. To read that
-// in time, each download that shares the link needs 35 KB a second. If it may get less,
-// set this on client's transport:
+// An attempt fails when it gets no data and no redirect for downloadStall, so raise that
+// for a slow server. net/http can hold data back until it has a whole block: 32 KiB of a
+// gzip or chunked body, or an HTTP/2 frame. In Go 1.27, a frame can be 1 MiB, which needs
+// 35 KB a second. If a download may get less, set this on client's transport:
 //
 //	transport.HTTP2 = &http.HTTP2Config{MaxReadFrameSize: 16 << 10} // Go 1.24 or later
 //
@@ -80,9 +79,8 @@ var ErrDownloadTooLarge = errors.New("the body is too large")
 // Use no gate for large files, because an attempt counts as running for the whole body.
 //
 // After a timeout, Download closes client's idle connections, because one may be
-// dead. That does not close a dead HTTP/2 connection that other requests still use.
-// From Go 1.28, it closes no dead HTTP/2 connection. In both cases, turn on pings,
-// as retry_http.go shows.
+// dead. On HTTP/2 that may not be enough, for example if other requests still use
+// the dead one. So turn on pings, as retry_http.go shows.
 //
 // The text of its errors, also those given to r.OnError, shows no more of a URL
 // than its host, so it is safe to log. To say which file failed, add its name.

@@ -65,6 +65,10 @@ var ErrRetriesExhausted = errors.New("retries exhausted")
 // nothing in it but its Gate, so many goroutines can share one Retrier.
 type Retrier struct {
 	// Delays is the wait after each failed call. Empty means the table above.
+	// Give each entry its unit, because {1, 2, 5} would be nanoseconds:
+	//
+	//	[]time.Duration{time.Second, 2 * time.Second, 5 * time.Second}
+	//
 	// Do adds a random 0 to 100%. An entry is not a minimum: Do shortens it
 	// when ctx's deadline is near. For a minimum, return [RetryAfter] from f.
 	Delays []time.Duration
@@ -342,39 +346,37 @@ func (e *retrierEndedError) Error() string {
 //   - the count is 0, and at most one retry is running for each eight first attempts.
 //
 // But after a retry fails, none starts for 100 ms. A success, or a retry's NoRetry, ends that pause.
+// The pause can skip even a lone caller, if Delays are shorter or the deadline is under a second.
 //
 // A retry that may not start is skipped: it uses up an attempt, and its caller goes
 // on to the next wait. Giving up would miss the recovery. A queue would start the
-// retry too near its deadline, and waste the server's work.
+// retry too near its deadline.
 //
 // How to choose:
-//   - Use a gate if calls keep arriving while others wait, as in a server's handlers.
+//   - Use no gate for a script or a fixed number of workers. They cannot pile up, and
+//     a gate only slows or fails them. Use none for long polls and open streams.
+//   - Use a gate if calls keep arriving, as in a server's handlers.
 //     Give f a deadline, because an attempt counts as running until f returns.
-//   - Use no gate for a fixed number of workers, as in a batch. They cannot pile up, and
-//     a gate only slows or fails them. Long polls and open streams should have no gate.
-//   - Set Slots if slow calls come rarely or in bursts, if first attempts usually fail
-//     (a 202), or if some attempts hang. A gate cannot learn its limit then.
+//   - Set Slots if hundreds start at once, as in a fan-out or a wave of reconnects.
+//     Otherwise they retry one at a time, and many fail. Also set it if slow calls
+//     come rarely, if first attempts usually fail (a 202), or if some attempts hang.
 //   - Calls that always fail, such as those to one broken route, keep the count high,
-//     so only one retry runs at a time. The retries of healthy calls then wait long, or
-//     never run. Give the broken calls a gate of their own, or set Slots.
+//     and hold back all other retries. Give them their own gate, or set Slots.
 //
 // After an outage, a gate needs a few seconds plus a few call durations to serve all who
 // wait. A caller with a shorter deadline can still fail.
 //
-// A gate limits only its own process, and each process may always run one retry, or its
-// Slots. So too many processes, or too many Slots, still cause a storm. Count 1 for each
-// process, or its Slots. As a rule of thumb, keep the total under this:
+// Each process has its own gate, and may always run one retry, or its Slots. Too many of
+// these retries still cause a storm. As a rule of thumb, keep their total under this:
 //
 //	the server's spare requests a second * the timeout of an attempt in seconds / 2
 //
 // That timeout is how soon a slow attempt fails, by AttemptTimeout or by a proxy's 504.
-// For example, a server can answer 100 requests a second, and gets 70. An attempt times
-// out after 1 s. That allows 30 * 1 / 2 = 15 retries: 15 processes, or 3 with 5 Slots each.
-// With 40 processes, most calls fail, and far more than with no retry.
+// With 30 requests a second to spare and a timeout of 1 s, that allows 15 retries:
+// 15 processes, or 3 with 5 Slots each. With 40, far more calls fail than with no retry.
 //
-// A server with more callers than the rule allows must refuse work itself. So must one
-// with very little to spare and a short timeout. There, even one process with a gate can
-// do worse than no retry.
+// A server with more callers than that must refuse work itself. So must one with very
+// little to spare and a short timeout, where even one process can do worse than no retry.
 //
 // The zero value is ready to use. Make one for each service, and a new one for each
 // test. Do not copy or change a gate after its first use.
@@ -426,7 +428,7 @@ const (
 	retryGateQuiet = 3 * time.Second
 
 	// retryGatePause is how long no retry starts after one has failed. It equals the
-	// table's first wait. If Delays has a shorter wait, even a single caller can be skipped.
+	// table's first wait, so that a lone caller is normally not skipped.
 	retryGatePause = 100 * time.Millisecond
 )
 

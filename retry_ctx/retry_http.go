@@ -7,39 +7,38 @@
 // The waits are those of Retrier: by default 13 attempts, with 33 to 66 s of waiting.
 //
 //	base := http.DefaultTransport.(*http.Transport).Clone()
-//	base.HTTP2 = &http.HTTP2Config{ // Go 1.24 or later
-//		SendPingTimeout:  30 * time.Second, // only a ping finds a dead connection
+//	base.HTTP2 = &http.HTTP2Config{ // Go 1.24 or later. Keep all three.
+//		SendPingTimeout:  30 * time.Second, // pings find a dead connection, after 90 s in all
 //		PingTimeout:      time.Minute,      // a ping can wait behind a slow upload
 //		MaxReadFrameSize: 16 << 10,         // in Go 1.27, a large frame can delay a ping's answer
 //	}
-//	transport := RetryTransport{Base: base, Retrier: Retrier{Gate: new(RetryGate)}}
+//	transport := RetryTransport{Base: base, Retrier: Retrier{Gate: gate}}
 //	client := &http.Client{Transport: transport, Timeout: 2 * time.Minute}
 //
 // Nothing is logged. This copy is yours: see "Tailor it" at the end.
 //
-// Make one client for each service, and share it, so that its callers share the
-// gate. RetryGate says why. Leave the gate out of a batch with a fixed number of workers.
+// Share one client for each service, and choose its gate (RetryGate says why):
+//   - nil for a script, or a fixed number of workers;
+//   - new(RetryGate) if calls keep arriving, as in a server's handlers;
+//   - &RetryGate{Slots: 10} if hundreds start at once, as in a fan-out.
 //
-// Set a deadline, with Client.Timeout or the request's context. Without one,
-// twelve answers of "Retry-After: 300" take more than an hour. The deadline also
-// covers reading the body, so raise it for a long stream.
+// Set a deadline, with Client.Timeout or the request's context, or twelve answers of
+// "Retry-After: 300" take over an hour. It also covers the body, so a long stream needs more.
 //
-// To wait out a rate limit, make the deadline at least twice the API's window. If
-// that window is a minute and the deadline is 30 s, most requests of a large batch
-// fail. They also fail if that API sends no Retry-After, because 13 attempts end too
-// soon. Set MaxAttempts to 20 for such an API only: more attempts make an overload worse.
+// Under a rate limit, make the deadline at least twice the API's window, or most of a
+// batch can fail. If that window is a minute and the API sends no Retry-After, also set
+// MaxAttempts to 20. Do that only there: more attempts make an overload worse.
 //
-// Keep all three HTTP/2 settings. Without pings, every attempt would use a dead
-// connection again. With these, net/http closes it after 90 s, so a request survives
-// only if its deadline is longer. With an AttemptTimeout, its attempts can run out
-// before that: if the timeout is under 5 s, or if a gate skips them.
+// A dead connection gives no error for minutes. HTTP/1.1 needs AttemptTimeout to
+// leave one. HTTP/2 uses it again until the pings close it, so a request must last
+// those 90 s. With an AttemptTimeout, its attempts can run out sooner: if the timeout
+// is under 5 s, or if a gate skips them.
 //
-// Pings have a cost too. On a slow link, a ping that waits for over a minute ends a
-// healthy transfer.
+// Pings can also end a healthy call: if a ping waits over a minute on a slow link,
+// or if the server limits pings and the call is quiet for long.
 //
-// If an SDK retries by itself, keep its retries and do not add this transport.
-// The SDK knows which of its POSTs are safe, and it can send a body again that
-// has no GetBody. With both, the attempts multiply.
+// If an SDK retries by itself, do not add this transport, or the attempts multiply.
+// The SDK knows which of its POSTs are safe, and how to send its bodies again.
 //
 // A response body that fails while you read it is not retried. For that, add
 // retry-toolbox/retry_ctx/download.go.
@@ -124,9 +123,9 @@ type RetryTransport struct {
 	// Retrier gives the waits and the gate. Its OnError gets a *[RetryTransportError].
 	//
 	// Its AttemptTimeout limits the time until the response's headers arrive, and
-	// not the body. Set it only if the server sometimes hangs, and make it longer
-	// than the slowest healthy request. It includes the wait for a connection and
-	// the upload, and it also ends a POST that cannot be retried.
+	// not the body. Set it only if the server or an HTTP/1.1 connection can hang, and
+	// make it longer than the slowest healthy request. It includes the wait for a
+	// connection and the upload, and it also ends a POST that cannot be retried.
 	Retrier Retrier
 
 	// Base sends each attempt, and owns the connections. nil means http.DefaultTransport.
@@ -411,8 +410,8 @@ func retryHTTPAskedWait(header http.Header) time.Duration {
 	return time.Duration(min(seconds, 1e9) * float64(time.Second)) // 1e9 s is 31 years, and cannot overflow
 }
 
-// retryHTTPDate reads a date, or returns the zero time. Besides HTTP's own forms, it
-// accepts those whose zone is certain. time.RFC1123 is not one: it can take CET for UTC.
+// retryHTTPDate reads a date, or returns the zero time. Each layout in the list has a zone
+// that is certain. time.RFC1123 is not there, because it can take CET for UTC.
 func retryHTTPDate(value string) time.Time {
 	const withoutZone = "Mon, 2 Jan 2006 15:04:05 "
 	for _, layout := range []string{withoutZone + "GMT", withoutZone + "UTC", withoutZone + "-0700", time.RFC3339} {
@@ -420,6 +419,7 @@ func retryHTTPDate(value string) time.Time {
 			return date
 		}
 	}
+	// This adds HTTP's two old forms. One of them accepts any zone's name, and can take it for UTC.
 	date, _ := http.ParseTime(value)
 	return date
 }
@@ -577,11 +577,27 @@ func retryHTTPContext(req *http.Request) context.Context {
 //
 // Also obey a vendor's own wait header, here Retry-After-Ms:
 //
+//	This obeys it for any status. For a header that comes with every response, take the next edit.
+//
 //	- value := header.Get("Retry-After")
 //	+ if wait, err := time.ParseDuration(header.Get("Retry-After-Ms") + "ms"); err == nil {
 //	+ 	return wait
 //	+ }
 //	+ value := header.Get("Retry-After")
+//
+// On a 429, wait for a rate limit's reset time, here RateLimit-Reset:
+//
+//	GitLab sends it as a Unix time, and not only with a 429. Without the check of the
+//	status, one 502 would wait until the limit resets. A wait in Retry-After still wins.
+//
+//	- return RetryAfter(errors.New(text), retryHTTPAskedWait(resp.Header))
+//	+ wait := retryHTTPAskedWait(resp.Header)
+//	+ reset, err := strconv.ParseInt(resp.Header.Get("RateLimit-Reset"), 10, 64)
+//	+ if resp.StatusCode == http.StatusTooManyRequests && wait <= 0 && err == nil {
+//	+ 	serverNow := cmp.Or(retryHTTPDate(resp.Header.Get("Date")), time.Now())
+//	+ 	wait = time.Unix(reset, 0).Sub(serverNow)
+//	+ }
+//	+ return RetryAfter(errors.New(text), wait)
 //
 // Stop when a vendor's own header says so, here Should-Retry:
 //

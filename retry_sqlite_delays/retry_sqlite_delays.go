@@ -135,8 +135,7 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // retryTxQueueAllowance in all. It gives up only after an attempt, so it can take longer
 // than those two together. As with db.BeginTx, only ctx ends a wait in the queue.
 //
-// Set db.SetMaxIdleConns to the size of the pool, so that the connections of waiting
-// writers stay open. By default, only two stay open.
+// Set db.SetMaxIdleConns to the pool's size, or only two connections stay open during a wait.
 //
 // SQLite's own busy_timeout is not enough. Suppose that a deferred transaction
 // reads, another one writes, and then the first one wants to write. What it read
@@ -148,9 +147,10 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // is not faster. It adds recovery from the case above, and waits that you can cancel.
 //
 // A burst of hundreds of deferred transactions still needs one writer connection.
+// If several processes have long bursts, also limit the number of writers.
+//
 // With one writer connection, give reads their own sql.DB, or they wait behind the writers.
-// Leave _txlock=immediate out of the readers' DSN. With it, mattn takes the write lock
-// even for a read-only transaction.
+// Leave _txlock=immediate out of its DSN, or mattn takes the write lock even to read.
 //
 // Set busy_timeout to about 100 ms, because the driver can wait that long in every
 // call. With the default DSN, RetryTx gives up after 10 s on mattn and after 120 s

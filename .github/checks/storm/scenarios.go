@@ -47,35 +47,35 @@ var Outage = nearItsLimit(Scenario{Name: "Down for 10 s", Usual: load70, Trouble
 
 // Scenarios are what the checks and the figures run.
 var Scenarios = []Scenario{
-	withRoom(Scenario{Name: "200 calls a second, of 5 s; a fifth fail; 60 s deadline",
+	withRoom(Scenario{Name: "200 calls a second, each taking 5 s; a fifth fail; 60 s deadline",
 		Usual: steady(200, 5*s), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.2}}, Deadline: 60 * s}),
-	withRoom(Scenario{Name: "100 a second, of 200 ms; five outages of 5 s, 20 s apart",
+	withRoom(Scenario{Name: "100 calls a second, each taking 200 ms; five outages of 5 s, 20 s apart",
 		Usual: steady(100, 200*ms), Trouble: slices.Repeat([]Phase{{Lasts: 5 * s, Refuses: 1}, {Lasts: 15 * s}}, 5)}),
-	withRoom(Scenario{Name: "200 a second, of 100 ms; a quarter fail for 8 s in 20; 3 attempts", MaxAttempts: 3,
+	withRoom(Scenario{Name: "200 calls a second, each taking 100 ms; a quarter fail for 8 s in 20; 3 attempts", MaxAttempts: 3,
 		Usual: steady(200, 100*ms), Trouble: slices.Repeat([]Phase{{Lasts: 8 * s, Refuses: 0.25}, {Lasts: 12 * s}}, 6)}),
-	withRoom(Scenario{Name: "1,000 a second, of 100 ms; 5% fail; the caller allows 300 at once", AtOnce: 300,
+	withRoom(Scenario{Name: "1,000 calls a second, each taking 100 ms; 5% fail; the caller allows 300 at once", AtOnce: 300,
 		Usual: steady(1000, 100*ms), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.05}}}),
-	withRoom(Scenario{Name: "5 a second for ten minutes, then 50, of 500 ms; a tenth fail",
+	withRoom(Scenario{Name: "5 calls a second for ten minutes, then 50, each taking 500 ms; a tenth fail",
 		Usual: Phase{Lasts: 600 * s, Rate: 5, Takes: 500 * ms}, Trouble: []Phase{{Lasts: time.Hour, Rate: 50, Fails: 0.1}}}),
-	withRoom(Scenario{Name: "100 a second, of 200 ms; half fail", Loses: 15,
+	withRoom(Scenario{Name: "100 calls a second, each taking 200 ms; half fail", Loses: 15,
 		Usual: steady(100, 200*ms), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.5}}}),
-	withRoom(Scenario{Name: "100 a second, of 200 ms; a tenth fail, and 95% of answers are 404; 3 s deadline", NotFound: 0.95,
+	withRoom(Scenario{Name: "100 calls a second, each taking 200 ms; a tenth fail, and 95% of answers are 404; 3 s deadline", NotFound: 0.95,
 		Usual: steady(100, 200*ms), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.1}}, Deadline: 3 * s}),
-	withRoom(Scenario{Name: "30 a second, of 5 s; down for 10 s", Usual: steady(30, 5*s), Trouble: down10, Loses: 2}),
-	outageWithRoom(15*s, Scenario{Name: "5 a second, of 10 s; an outage of 15 s; 2 minute deadline",
+	withRoom(Scenario{Name: "30 calls a second, each taking 5 s; down for 10 s", Usual: steady(30, 5*s), Trouble: down10, Loses: 2}),
+	outageWithRoom(15*s, Scenario{Name: "5 calls a second, each taking 10 s; an outage of 15 s; 2 minute deadline",
 		Usual: steady(5, 10*s), Deadline: 120 * s, Runs: 5}),
-	outageWithRoom(10*s, Scenario{Name: "30 a second, of 3 s; an outage of 10 s", Usual: steady(30, 3*s), Runs: 5, Loses: 3}),
-	outageWithRoom(300*ms, Scenario{Name: "20 a second, of 500 ms; an outage of 300 ms, five minutes after four calls failed; 5 s deadline",
+	outageWithRoom(10*s, Scenario{Name: "30 calls a second, each taking 3 s; an outage of 10 s", Usual: steady(30, 3*s), Runs: 5, Loses: 3}),
+	outageWithRoom(300*ms, Scenario{Name: "20 calls a second, each taking 500 ms; an outage of 300 ms, five minutes after four calls failed; 5 s deadline",
 		Usual: Phase{Lasts: 305 * s, Rate: 20, Takes: 500 * ms}, Doomed: 4, Deadline: 5 * s, Runs: 10}),
-	outageWithRoom(5*s, Scenario{Name: "30 a second, of 1 s; an outage of 5 s; 10 s deadline", Limit: true,
+	outageWithRoom(5*s, Scenario{Name: "30 calls a second, each taking 1 s; an outage of 5 s; 10 s deadline", Limit: true,
 		Usual: steady(30, s), Deadline: 10 * s, Runs: 5}),
-	withRoom(Scenario{Name: "50 a second, of 50 ms; a fifth hang for 5 s", Limit: true, Slots: 200,
+	withRoom(Scenario{Name: "50 calls a second, each taking 50 ms; a fifth hang for 5 s", Limit: true, Slots: 200,
 		Usual: steady(50, 50*ms), Trouble: []Phase{{Lasts: time.Hour, Hangs: 0.2}}, Timeout: 5 * s}),
-	withRoom(Scenario{Name: "10 a second; calls go from 0.5 to 1.5 s, and a fifth fail", Limit: true, Slots: 30,
+	withRoom(Scenario{Name: "10 calls a second; their time goes from 0.5 to 1.5 s, and a fifth fail", Limit: true, Slots: 30,
 		Usual: Phase{Lasts: 600 * s, Rate: 10, Takes: 500 * ms}, Trouble: []Phase{{Lasts: time.Hour, Takes: 1500 * ms, Fails: 0.2}}}),
-	withRoom(Scenario{Name: "200 at once and no more, of 1 s; down for the first second", Limit: true, Slots: 200,
+	withRoom(Scenario{Name: "200 calls at once and no more, each taking 1 s; down for the first second", Limit: true, Slots: 200,
 		Usual: Phase{Takes: s}, Burst: 200, Trouble: []Phase{{Lasts: s, Refuses: 1}}}),
-	withRoom(Scenario{Name: "100 a second, of 100 ms; 5% fail; a tenth go to a broken route; 2 minute deadline",
+	withRoom(Scenario{Name: "100 calls a second, each taking 100 ms; 5% fail; a tenth go to a broken route; 2 minute deadline",
 		Limit: true, Slots: 200, Timed: true,
 		Usual: steady(100, 100*ms), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.05}}, Broken: 0.1, Deadline: 120 * s}),
 
@@ -116,7 +116,7 @@ func SeededLoads(seed uint64) []Scenario {
 	logUniform := func(low, high float64) float64 { return low * math.Pow(high/low, random.Float64()) }
 	usual := steady(logUniform(4, 600), time.Duration(logUniform(2, 4000))*ms)
 	load := Scenario{Usual: usual, Until: 60 * s, Uneven: true}
-	name := fmt.Sprintf("%.0f a second, of %v; ", usual.Rate, usual.Takes)
+	name := fmt.Sprintf("%.0f calls a second, each taking %v; ", usual.Rate, usual.Takes)
 
 	flaky, outage := load, load
 	share := 0.05 + 0.25*random.Float64()
@@ -131,7 +131,7 @@ func SeededLoads(seed uint64) []Scenario {
 
 	usual = steady(logUniform(4, 60), time.Duration(logUniform(200, 15000))*ms)
 	lasts := time.Duration(logUniform(2, 15)) * s
-	name = fmt.Sprintf("%.0f a second, of %v; with room, an outage of %v", usual.Rate, usual.Takes, lasts)
+	name = fmt.Sprintf("%.0f calls a second, each taking %v; with room, an outage of %v", usual.Rate, usual.Takes, lasts)
 	slow := outageWithRoom(lasts, Scenario{Name: name, Usual: usual, Deadline: 120 * s})
 	slow.Runs = int(math.Ceil(400 / (usual.Rate * lasts.Seconds()))) // so that one unlucky call is well under a point
 

@@ -63,7 +63,7 @@ func TestDownloadLeavesASilentConnectionBehindARedirect(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		cdn := NewServer(t, protocol, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "file") })
 		site := NewServer(t, protocol, http.RedirectHandler(cdn.URL, http.StatusFound).ServeHTTP)
-		if version.Compare(runtime.Version(), "go1.28") >= 0 { // as the comment on Download says
+		if version.Compare(runtime.Version(), "go1.28") >= 0 { // closing may not be enough, as the comment on Download says
 			cdn.Transport.HTTP2 = quickPings
 		}
 		Send(t.Context(), cdn.Client(), "GET", cdn.URL, nil)
