@@ -35,6 +35,12 @@ func nearItsLimit(sc Scenario) Scenario {
 	return sc
 }
 
+// startsInAnOverload is a client whose gate has never seen the server in good health.
+func startsInAnOverload(load float64) Scenario {
+	name := fmt.Sprintf("At %.0f%%, the client starts with 3 s of work queued; uneven calls, from second 200", load)
+	return nearItsLimit(Scenario{Name: name, Usual: Phase{Rate: load}, Backlog: 3 * s, From: 200 * s, Uneven: true})
+}
+
 var (
 	load70, load85 = steady(70, 0), steady(85, 0)
 	down10         = []Phase{{Lasts: 10 * s, Refuses: 1}}
@@ -57,7 +63,7 @@ var Scenarios = []Scenario{
 		Usual: steady(1000, 100*ms), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.05}}}),
 	withRoom(Scenario{Name: "5 calls a second for ten minutes, then 50, each taking 500 ms; a tenth fail",
 		Usual: Phase{Lasts: 600 * s, Rate: 5, Takes: 500 * ms}, Trouble: []Phase{{Lasts: time.Hour, Rate: 50, Fails: 0.1}}}),
-	withRoom(Scenario{Name: "100 calls a second, each taking 200 ms; half fail", Loses: 15,
+	withRoom(Scenario{Name: "100 calls a second, each taking 200 ms; half fail", Loses: 15, Runs: 3,
 		Usual: steady(100, 200*ms), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.5}}}),
 	withRoom(Scenario{Name: "100 calls a second, each taking 200 ms; a tenth fail, and 95% of answers are 404; 3 s deadline", NotFound: 0.95,
 		Usual: steady(100, 200*ms), Trouble: []Phase{{Lasts: time.Hour, Fails: 0.1}}, Deadline: 3 * s}),
@@ -89,8 +95,7 @@ var Scenarios = []Scenario{
 		Usual: load70, Trouble: twice10, Others: longPolls}),
 	nearItsLimit(Scenario{Name: "120% for 30 s, from 10 processes; costly 503s",
 		Usual: load70, Trouble: []Phase{{Lasts: 30 * s, Rate: 120}}, Queue: 200 * ms, Processes: 10}),
-	nearItsLimit(Scenario{Name: "The client starts with 3 s of work queued; uneven calls, from second 200",
-		Usual: Phase{Rate: 70}, Backlog: 3 * s, From: 200 * s, Uneven: true}),
+	startsInAnOverload(65),
 	nearItsLimit(Scenario{Name: "Down for 10 s, from 40 processes", Limit: true,
 		Usual: load70, Trouble: down10, Processes: 40}),
 	nearItsLimit(Scenario{Name: "Down for 10 s at 85%, from 20 processes", Limit: true,

@@ -62,6 +62,20 @@ func TestAGateDoesNoHarmUnderSeededLoads(t *testing.T) {
 	}
 }
 
+// At 70% the time to leave the overload varies widely, and about one run in 1,000 still fails
+// calls after second 200. So this counts such runs. With 1 s for retryGateQuiet, one in five does.
+func TestAClientThatStartsInAnOverloadAlmostAlwaysLeavesIt(t *testing.T) {
+	t.Parallel()
+	sc := startsInAnOverload(70)
+	stuck := 0.0
+	for seed := range uint64(20) {
+		if sc.run(t, seed, sc.Gate(0).Do).Failed > 0 {
+			stuck++
+		}
+	}
+	wantAtMost(t, "runs in 20 that still fail calls", stuck, 2)
+}
+
 func TestSlotsSaveTheCallsWhereAGateCannotLearnTheSize(t *testing.T) {
 	for _, sc := range Scenarios {
 		if sc.Slots == 0 {
