@@ -346,11 +346,11 @@ func (e *retrierEndedError) Error() string {
 //   - the count is 0, and at most one retry is running for each eight first attempts.
 //
 // But after a retry fails, none starts for 100 ms. A success, or a retry's NoRetry, ends that pause.
-// The pause can skip even a lone caller, if Delays are shorter or the deadline is under a second.
+// The pause can skip even a lone caller, if a delay is under 100 ms or the deadline is under a second.
 //
 // A retry that may not start is skipped: it uses up an attempt, and its caller goes
 // on to the next wait. Giving up would miss the recovery. A queue would start the
-// retry too near its deadline.
+// retry too near its deadline, and waste the server's work.
 //
 // How to choose:
 //   - Use no gate for a script or a fixed number of workers. They cannot pile up, and
@@ -358,8 +358,9 @@ func (e *retrierEndedError) Error() string {
 //   - Use a gate if calls keep arriving, as in a server's handlers.
 //     Give f a deadline, because an attempt counts as running until f returns.
 //   - Set Slots if hundreds start at once, as in a fan-out or a wave of reconnects.
-//     Otherwise they retry one at a time, and many fail. Also set it if slow calls
-//     come rarely, if first attempts usually fail (a 202), or if some attempts hang.
+//     Otherwise they retry one at a time, and many fail. Also set it if slow calls come
+//     rarely or in bursts, if first attempts usually fail (a 202), or if some attempts
+//     hang. A gate cannot learn its limit then.
 //   - Calls that always fail, such as those to one broken route, keep the count high,
 //     and hold back all other retries. Give them their own gate, or set Slots.
 //
@@ -373,10 +374,10 @@ func (e *retrierEndedError) Error() string {
 //
 // That timeout is how soon a slow attempt fails, by AttemptTimeout or by a proxy's 504.
 // With 30 requests a second to spare and a timeout of 1 s, that allows 15 retries:
-// 15 processes, or 3 with 5 Slots each. With 40, far more calls fail than with no retry.
+// 15 processes, or 3 with 5 Slots each. With 40 processes, far more calls fail than with no retry.
 //
-// A server with more callers than that must refuse work itself. So must one with very
-// little to spare and a short timeout, where even one process can do worse than no retry.
+// A server with more callers than the rule allows must refuse work itself. So must one with
+// very little to spare and a short timeout, where even one process can do worse than no retry.
 //
 // The zero value is ready to use. Make one for each service, and a new one for each
 // test. Do not copy or change a gate after its first use.

@@ -17,7 +17,7 @@
 //
 // Nothing is logged. This copy is yours: see "Tailor it" at the end.
 //
-// Share one client for each service, and choose its gate (RetryGate says why):
+// Share one client for each service, and choose its gate (RetryGate says why, and limits Slots):
 //   - nil for a script, or a fixed number of workers;
 //   - new(RetryGate) if calls keep arriving, as in a server's handlers;
 //   - &RetryGate{Slots: 10} if hundreds start at once, as in a fan-out.
@@ -30,8 +30,8 @@
 // MaxAttempts to 20. Do that only there: more attempts make an overload worse.
 //
 // A dead connection gives no error for minutes. HTTP/1.1 needs AttemptTimeout to
-// leave one. HTTP/2 uses it again until the pings close it, so a request must last
-// those 90 s. With an AttemptTimeout, its attempts can run out sooner: if the timeout
+// end it. HTTP/2 uses it again until pings close it, so the deadline must be over
+// 90 s. With an AttemptTimeout, the attempts can run out sooner: if the timeout
 // is under 5 s, or if a gate skips them.
 //
 // Pings can also end a healthy call: if a ping waits over a minute on a slow link,

@@ -147,10 +147,10 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // is not faster. It adds recovery from the case above, and waits that you can cancel.
 //
 // A burst of hundreds of deferred transactions still needs one writer connection.
-// If several processes have long bursts, also limit the number of writers.
+// If several processes have long bursts, also limit the writing goroutines.
 //
 // With one writer connection, give reads their own sql.DB, or they wait behind the writers.
-// Leave _txlock=immediate out of its DSN, or mattn takes the write lock even to read.
+// Omit _txlock=immediate from the readers' DSN, or mattn's reads take the write lock.
 //
 // Set busy_timeout to about 100 ms, because the driver can wait that long in every
 // call. With the default DSN, RetryTx gives up after 10 s on mattn and after 120 s
