@@ -19,9 +19,10 @@ func TestTheRuleOfThumbForAFleet(t *testing.T) {
 		workers        int
 		takes, timeout time.Duration
 		load           float64
+		runs           int // 0 means 1
 	}{
-		{workers: 10, takes: 100 * ms, timeout: s, load: 0.7}, // the comment's example
-		{workers: 2, takes: 30 * ms, timeout: s, load: 0.75},
+		{workers: 10, takes: 100 * ms, timeout: s, load: 0.7},         // the comment's example
+		{workers: 2, takes: 30 * ms, timeout: s, load: 0.75, runs: 3}, // its figure varies the most
 		{workers: 16, takes: 400 * ms, timeout: 2 * s, load: 0.5},
 		{workers: 20, takes: 200 * ms, timeout: 500 * ms, load: 0.6},
 		{workers: 50, takes: 250 * ms, timeout: 2 * s, load: 0.8},
@@ -32,7 +33,7 @@ func TestTheRuleOfThumbForAFleet(t *testing.T) {
 			capacity := float64(c.workers) / c.takes.Seconds()
 			allowed := int(math.Round(capacity * (1 - c.load) * c.timeout.Seconds() / 2))
 			one := Scenario{Usual: steady(capacity*c.load, c.takes), Trouble: down20, Until: 160 * s,
-				Workers: c.workers, Timeout: c.timeout, Uneven: true}
+				Workers: c.workers, Timeout: c.timeout, Uneven: true, Runs: c.runs}
 			fleet := one
 			fleet.Processes = allowed
 

@@ -92,7 +92,7 @@ var Scenarios = []Scenario{
 	nearItsLimit(Scenario{Name: "Twice the calls for 10 s, from 10 processes, among as many cache hits",
 		Usual: load70, Trouble: twice10, Processes: 10, Others: Phase{Rate: 70, Takes: ms}}),
 	nearItsLimit(Scenario{Name: "Twice the calls for 10 s; a tenth are long polls of 20 s",
-		Usual: load70, Trouble: twice10, Others: longPolls}),
+		Usual: load70, Trouble: twice10, Others: longPolls, Runs: 6}),
 	nearItsLimit(Scenario{Name: "120% for 30 s, from 10 processes; costly 503s",
 		Usual: load70, Trouble: []Phase{{Lasts: 30 * s, Rate: 120}}, Queue: 200 * ms, Processes: 10}),
 	startsInAnOverload(65),
@@ -141,6 +141,10 @@ func SeededLoads(seed uint64) []Scenario {
 	slow.Runs = int(math.Ceil(400 / (usual.Rate * lasts.Seconds()))) // so that one unlucky call is well under a point
 
 	// At 5 calls a second a gate has few slots, and after a long outage about 1% of the callers run out of attempts.
+	// That share varies, so these loads need more runs.
 	slow.Loses = 3
+	if usual.Rate < 6 && lasts > 10*s {
+		slow.Runs *= 4
+	}
 	return []Scenario{flaky, outage, slow}
 }
