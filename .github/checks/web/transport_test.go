@@ -271,7 +271,9 @@ func TestTheDeprecatedCancelEndsAnAttemptWithOrWithoutADeadline(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		for _, timeout := range []time.Duration{0, time.Hour} {
 			cancel := make(chan struct{})
-			s := NewServer(t, protocol, func(_ http.ResponseWriter, r *http.Request) { close(cancel); <-r.Context().Done() })
+			// The handler waits for the end of the test. If it returned when the client leaves,
+			// its empty 200 could still arrive, and net/http would return that.
+			s := NewServer(t, protocol, func(http.ResponseWriter, *http.Request) { close(cancel); <-t.Context().Done() })
 			req, _ := http.NewRequestWithContext(t.Context(), "GET", s.URL, nil)
 			req.Cancel = cancel //nolint:staticcheck // Old callers still set it.
 			var waits []time.Duration
