@@ -123,7 +123,7 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // It never leaves a transaction open, even after a panic.
 //
 // fn may run again even after it returned nil, so it must
-//   - use only tx: a db.Exec is not rolled back, and runs on every attempt;
+//   - use only tx: a db.Exec is not rolled back, and with one connection any use of db hangs;
 //   - have no lasting effect outside the database: do not send mail or append to a slice;
 //   - first reset each outer variable that it sets, or a value from a rolled-back run stays;
 //   - return every error: if it ignores one, half of the work is committed;
@@ -141,16 +141,15 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // reads, another one writes, and then the first one wants to write. What it read
 // is now old, so SQLite fails at once. Only a new transaction can succeed.
 //
-// Set up the database first: use WAL mode, _txlock=immediate for writers, and one
-// writer connection in each process. That is often enough. It is also fairer:
-// under full load, any retry loop lets some writer wait for a long time. RetryTx
-// is not faster. It adds recovery from the case above, and waits that you can cancel.
-//
-// A burst of hundreds of deferred transactions still needs one writer connection.
-// If several processes have long bursts, also limit the writing goroutines.
-//
-// With one writer connection, give reads their own sql.DB, or they wait behind the writers.
-// Omit _txlock=immediate from the readers' DSN, or mattn's reads take the write lock.
+// Set up SQLite first. That is often enough, and under full load it is fairer than any retry
+// loop. RetryTx is not faster. It adds recovery from the case above, and waits that you can cancel.
+//   - Give the writers their own sql.DB, with the DSN below, and call SetMaxOpenConns(1) on it.
+//     Send every write there. With more connections, steady writers or a burst can time out.
+//   - Give reads a second sql.DB, with no such limit. With only one connection for both,
+//     a write inside a rows.Next loop hangs. Use a file, because the two do not share :memory:.
+//   - Give the readers the same DSN, but change _txlock to deferred. With immediate, which is
+//     ncruces's default, a reader's open transaction makes the writers time out.
+//   - If several processes have long bursts, also limit the writing goroutines.
 //
 // Set busy_timeout to about 100 ms, because the driver can wait that long in every
 // call. With the default DSN, RetryTx gives up after 10 s on mattn and after 120 s

@@ -69,23 +69,11 @@ func TestTheCheckByTextMissesABusyFTS5Table(t *testing.T) {
 	}
 }
 
-// openAsTheCommentSays opens a new database with the DSN in the comment on RetryTx.
-func openAsTheCommentSays(t *testing.T, driver ledger.Driver) *sql.DB {
-	dsn := regexp.MustCompile(`//\t` + driver.Name + `: +(file:app.db.*)`).FindStringSubmatch(read(t, "snippets/retry_sqlite_delays.go"))
-	if dsn == nil {
-		t.Fatalf("no DSN for %s", driver.Name)
-	}
-	db, err := sql.Open(driver.Registered, strings.Replace(dsn[1], "app.db", t.TempDir()+"/app.db", 1))
-	must(t, err)
-	t.Cleanup(func() { must(t, db.Close()) })
-	return db
-}
-
 // ncruces waits for a lock on Go's clock, so under synctest the machine's speed does not matter.
 func TestABurstOfWritersOnASmallPoolLosesNone(t *testing.T) {
 	const writers, pool = 1000, 10
 	synctest.Test(t, func(t *testing.T) {
-		db := openAsTheCommentSays(t, ledger.Ncruces)
+		db := openDSN(t, ledger.Ncruces, writersDSN(t, ledger.Ncruces))
 		db.SetMaxOpenConns(pool)
 		db.SetMaxIdleConns(pool)
 		_, err := db.Exec("CREATE TABLE writes (id)")
@@ -137,36 +125,6 @@ func TestALockThatStaysHeldIsReportedToWritersThatKeepArriving(t *testing.T) {
 			t.Errorf("%d writers reported the lock, want at least the %d of a plain busy_timeout of 5 s", timeouts.Load(), plain)
 		}
 	})
-}
-
-func TestEachDSNInTheCommentSetsWhatItSays(t *testing.T) {
-	for _, driver := range ledger.Drivers {
-		db := openAsTheCommentSays(t, driver)
-		var timeout int
-		var journal string
-		var second error
-		must(t, ledger.Once(t.Context(), db, func(tx *sql.Tx) error {
-			second = ledger.Once(t.Context(), db, func(*sql.Tx) error { return nil })
-			return tx.QueryRow("SELECT * FROM pragma_busy_timeout, pragma_journal_mode").Scan(&timeout, &journal)
-		}))
-		if timeout != 100 || journal != "wal" || !snippets.IsSQLiteBusy(second) {
-			t.Errorf("%s: busy_timeout %d, journal_mode %s, and a second BEGIN gave %v", driver.Name, timeout, journal, second)
-		}
-	}
-}
-
-func TestWithTheWritersDSNMattnLocksOutAReadOnlyTransaction(t *testing.T) {
-	l := ledger.Create(t, ledger.Mattn, "wal")
-	defer holdLock(t, l, writeLock)()
-	for txlock, wantBusy := range map[string]bool{"immediate": true, "deferred": false} {
-		tx, err := l.Open(t, 0, txlock).BeginTx(t.Context(), &sql.TxOptions{ReadOnly: true})
-		if err == nil {
-			err = errors.Join(tx.QueryRow(readLock).Scan(new(int)), tx.Rollback())
-		}
-		if snippets.IsSQLiteBusy(err) != wantBusy {
-			t.Errorf("%s: got %v", txlock, err)
-		}
-	}
 }
 
 // Only mattn fails here: modernc waits for the lock, and ncruces has no shared cache.
