@@ -38,6 +38,9 @@ const (
 	downloadTestSize = int64(len(downloadTestBody))
 )
 
+// downloadTestDelay is the wait before each retry. Jitter may double it.
+const downloadTestDelay = time.Millisecond
+
 // A downloadAnswer is what the fake server does with one request. The zero value is a success.
 type downloadAnswer struct {
 	err         error
@@ -148,7 +151,7 @@ func runDownload(t *testing.T, run downloadRun) *downloadRun {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer time.AfterFunc(cmp.Or(run.cancelAfter, 24*time.Hour), cancel).Stop()
-		r := Retrier{Delays: []time.Duration{time.Millisecond, time.Millisecond}, AttemptTimeout: run.attemptTimeout}
+		r := Retrier{Delays: []time.Duration{downloadTestDelay}, MaxAttempts: 3, AttemptTimeout: run.attemptTimeout}
 		r.OnError = run.noteError
 		client := &http.Client{Transport: &run, Timeout: run.clientTimeout, CheckRedirect: run.checkRedirect}
 		client.Jar = run.jar
@@ -421,24 +424,35 @@ func TestDownloadLetsASlowBodyFinish(t *testing.T) {
 }
 
 func TestDownloadDoesNotTrustABodyThatEndsAfterATimeout(t *testing.T) {
+	const timeout = wantDownloadStall / 2
 	byDeadline := func(ctx context.Context) (context.Context, context.CancelFunc) {
-		return context.WithTimeoutCause(ctx, time.Second, errors.New("too slow"))
+		return context.WithTimeoutCause(ctx, timeout, errors.New("too slow"))
 	}
 	byCause := func(ctx context.Context) (context.Context, context.CancelFunc) {
 		ctx, cancel := context.WithCancelCause(ctx)
-		timer := time.AfterFunc(time.Second, func() { cancel(context.DeadlineExceeded) })
+		timer := time.AfterFunc(timeout, func() { cancel(context.DeadlineExceeded) })
 		return ctx, func() { timer.Stop() }
 	}
-	for name, input := range map[string]downloadRun{
-		"a transport's deadline": {transportLimit: byDeadline},
-		"a transport's cause":    {transportLimit: byCause},
-		"the stall":              {},
-		"AttemptTimeout":         {attemptTimeout: time.Second},
-		"client.Timeout":         {clientTimeout: time.Second},
+	for _, c := range []struct {
+		name   string
+		input  downloadRun
+		endsAt time.Duration
+	}{
+		{name: "a transport's deadline", input: downloadRun{transportLimit: byDeadline}, endsAt: timeout},
+		{name: "a transport's cause", input: downloadRun{transportLimit: byCause}, endsAt: timeout},
+		{name: "AttemptTimeout", input: downloadRun{attemptTimeout: timeout}, endsAt: timeout},
+		{name: "client.Timeout", input: downloadRun{clientTimeout: timeout}, endsAt: timeout},
+		{name: "the stall", endsAt: wantDownloadStall},
 	} {
-		t.Run(name, func(t *testing.T) {
-			input.answers = []downloadAnswer{{pause: time.Hour, endsCleanly: true}, {}}
-			runDownload(t, input).wantBody(t, 1)
+		t.Run(c.name, func(t *testing.T) {
+			c.input.answers = []downloadAnswer{{pause: 2 * wantDownloadStall, endsCleanly: true}, {}}
+			run := runDownload(t, c.input)
+			run.wantBody(t, 1)
+
+			// The stall would end every case, so only the time shows that the timeout did.
+			if wait := run.took - c.endsAt; wait < 0 || wait > 2*downloadTestDelay {
+				t.Fatalf("the retry came after %v, want it just after %v", run.took, c.endsAt)
+			}
 		})
 	}
 }

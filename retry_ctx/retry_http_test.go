@@ -501,6 +501,21 @@ func TestRetryTransportRetriesOnlyWhatIsSafeAndSaysWhy(t *testing.T) {
 	}
 }
 
+// Of the statuses that are retried, only a rate limit's says that the request was not applied.
+// If your API promises that for another one, and you add it to wasNotApplied, leave it out here.
+func TestRetryTransportSendsAPostOnceUnlessTheStatusIsARateLimit(t *testing.T) {
+	statuses := []int{408, 413, 425}
+	for status := 500; status <= 599; status++ {
+		statuses = append(statuses, status)
+	}
+	for _, status := range statuses {
+		for _, retryAfter := range []string{"", "1"} {
+			answers := []retryHTTPAnswer{{status: status, retryAfter: retryAfter}}
+			runRetryHTTP(t, retryHTTPRun{method: "POST", answers: answers}).wantAttempts(t, 1)
+		}
+	}
+}
+
 func TestRetryTransportJudgesEachAttemptOfAPostByItself(t *testing.T) {
 	answers := []retryHTTPAnswer{{err: errRetryHTTPDial, trace: retryHTTPNoConn}, {err: io.EOF}}
 	runRetryHTTP(t, retryHTTPRun{method: "POST", answers: answers}).wantAttempts(t, 2)
