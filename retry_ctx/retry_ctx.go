@@ -353,28 +353,30 @@ func (e *retrierEndedError) Error() string {
 // retry too near its deadline, and waste the server's work.
 //
 // How to choose:
-//   - Use no gate for a script or a fixed number of workers. They cannot pile up, and
-//     a gate only slows or fails them. Use none for long polls and open streams.
-//   - Use a gate if calls keep arriving, as in a server's handlers.
-//     Give f a deadline, because an attempt counts as running until f returns.
-//   - Set Slots if hundreds start at once, as in a fan-out or a wave of reconnects.
-//     Otherwise they retry one at a time, and many fail. Also set it if slow calls come
-//     rarely or in bursts, if first attempts usually fail (a 202), or if some attempts
-//     hang. A gate cannot learn its limit then.
+//   - Use no gate if the whole process has a fixed number of workers, from one to dozens. They
+//     cannot pile up, and a gate only slows or fails them. Use none for long polls and open streams.
+//   - Use a gate if new callers keep arriving, as in a server's handlers, even if each limits its
+//     own calls. Give f a deadline, because an attempt counts as running until f returns.
+//   - Set Slots to 10 if hundreds start at once, as in a fan-out or a wave of reconnects.
+//     Otherwise they retry one at a time, and many fail. Ten slots finish about 300 s of calls,
+//     such as 1,000 calls of 300 ms. For more than that, run fewer at once.
+//   - Also set Slots if slow calls come rarely or in bursts, if first attempts usually fail
+//     (a 202), or if some attempts hang. A gate cannot learn its limit then.
 //   - Calls that always fail, such as those to one broken route, keep the count high,
 //     and hold back all other retries. Give them their own gate, or set Slots.
 //
 // After an outage, a gate needs a few seconds plus a few call durations to serve all who
 // wait. A caller with a shorter deadline can still fail.
 //
-// Each process has its own gate, and may always run one retry, or its Slots. Too many of
-// these retries still cause a storm. As a rule of thumb, keep their total under this:
+// Each process may always run one retry, or its Slots, or with no gate one for each worker.
+// Too many of these retries still cause a storm. As a rule of thumb, keep their total under this:
 //
 //	the server's spare requests a second * the timeout of an attempt in seconds / 2
 //
 // That timeout is how soon a slow attempt fails, by AttemptTimeout or by a proxy's 504.
 // With 30 requests a second to spare and a timeout of 1 s, that allows 15 retries:
-// 15 processes, or 3 with 5 Slots each. With 40 processes, far more calls fail than with no retry.
+// 15 processes, or 3 with 5 Slots or workers each. With 40 processes, far more calls fail than with
+// no retry. The server must also have an idle worker for each slot, or its other callers fail.
 //
 // A server with more callers than the rule allows must refuse work itself. So must one with
 // very little to spare and a short timeout, where even one process can do worse than no retry.
@@ -383,8 +385,8 @@ func (e *retrierEndedError) Error() string {
 // test. Do not copy or change a gate after its first use.
 type RetryGate struct {
 	// Slots, if positive, is the most retries that may run at once. It replaces the three
-	// conditions above, and only the pause of 100 ms remains. Keep it within the rule of
-	// thumb above. A negative number is an error.
+	// conditions above, and only the pause of 100 ms remains. Keep it within the rule of thumb
+	// above, and within the number of the server's idle workers. A negative number is an error.
 	Slots int
 
 	firsts  atomic.Int64 // how many first attempts are running

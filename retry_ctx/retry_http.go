@@ -17,10 +17,12 @@
 //
 // Nothing is logged. This copy is yours: see "Tailor it" at the end.
 //
-// Share one client for each service, and choose its gate (RetryGate says why, and limits Slots):
-//   - nil for a script, or a fixed number of workers;
-//   - new(RetryGate) if calls keep arriving, as in a server's handlers;
-//   - &RetryGate{Slots: 10} if hundreds start at once, as in a fan-out.
+// Share one client for each service, and choose its gate. The comment on RetryGate
+// gives the reasons, and says how many workers or slots are safe.
+//   - nil if the whole process has a fixed number of workers, from one to dozens.
+//   - new(RetryGate) if new callers keep arriving, as in a server's handlers.
+//   - &RetryGate{Slots: 10} if hundreds start at once, as in a fan-out. If their
+//     times add up to over 300 s, run fewer at once.
 //
 // Set a deadline, with Client.Timeout or the request's context, or twelve answers of
 // "Retry-After: 300" take over an hour. It also covers the body, so a long stream needs more.

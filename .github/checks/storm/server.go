@@ -49,6 +49,9 @@ func (s *server) accept(c *call) (status int, takes time.Duration) {
 		return http.StatusServiceUnavailable, time.Millisecond
 	}
 	status, takes = http.StatusOK, phase.Takes
+	if c.isNeighbour {
+		takes = s.Neighbours.Takes
+	}
 	if s.Uneven {
 		takes = logNormal(random, takes)
 	}

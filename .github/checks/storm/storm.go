@@ -11,6 +11,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"retry-toolbox/checks/web"
 )
 
 // A Scenario is a server, its callers, and what happens to them.
@@ -30,6 +32,7 @@ type Scenario struct {
 	Broken      float64       // this share of all calls gets 503 after its work on every attempt, and does not count
 	NotFound    float64       // the share of answers that are a 404, which is no failure
 	Burst       int           // calls that arrive together as the trouble starts
+	Neighbours  Phase         // another program's calls, which need workers, are never retried and are counted apart
 	Others      Phase         // calls that share the clients, need no worker, never fail and do not count
 	Uneven      bool          // work takes a log-normal time, and calls go to the processes at random, not in turn
 
@@ -40,10 +43,14 @@ type Scenario struct {
 
 	Processes   int           // each has its own client; 0 means 1
 	AtOnce      int           // the caller fails a call that finds this many running; 0 means no limit
+	Pool        int           // a call waits while this many are running, and its deadline starts after that; 0 means no limit
 	MaxAttempts int           // 0 means each client's own
 	WrongSlots  int           // if set, each gate has this size, which is too large
 	Deadline    time.Duration // of each call; 0 means 30 s
 }
+
+// neighboursDeadline is the deadline of each of Scenario.Neighbours.
+const neighboursDeadline = time.Second
 
 // A Phase is a time in which the load and the server's health stay the same.
 type Phase struct {
@@ -78,6 +85,8 @@ type Outcome struct {
 	Failed   float64       // percent
 	Requests float64       // for each call
 	P99      time.Duration // one call in 100 takes longer
+
+	NeighboursFailed float64 // percent of Scenario.Neighbours
 }
 
 // Mean returns the mean of runs with the seeds from 0, or of sc.Runs if that is more.
@@ -87,6 +96,7 @@ func (sc Scenario) Mean(t *testing.T, runs int, client Client) (mean Outcome) {
 		got := sc.run(t, uint64(seed), client)
 		mean.Failed += got.Failed / float64(runs)
 		mean.Requests += got.Requests / float64(runs)
+		mean.NeighboursFailed += got.NeighboursFailed / float64(runs)
 		mean.P99 += got.P99 / time.Duration(runs)
 	}
 	return mean
@@ -101,16 +111,29 @@ func (sc Scenario) run(t *testing.T, seed uint64, client Client) (got Outcome) {
 			processes[i] = client(server)
 		}
 		places := make(chan bool, cmp.Or(sc.AtOnce, len(server.calls)))
+		pool := make(chan bool, cmp.Or(sc.Pool, len(server.calls)))
+		neighbour := web.Get(server)
 		var all sync.WaitGroup
 		for i := range server.calls {
 			c := &server.calls[i]
 			time.Sleep(c.at - server.now())
+			url := fmt.Sprint("http://host/?", i)
+			if c.isNeighbour {
+				all.Go(func() {
+					ctx, cancel := context.WithTimeout(t.Context(), neighboursDeadline)
+					defer cancel()
+					c.succeeded = neighbour(ctx, url)
+				})
+				continue
+			}
 			all.Go(func() {
+				pool <- true
+				defer func() { <-pool }()
 				ctx, cancel := context.WithTimeout(t.Context(), sc.deadline())
 				defer cancel()
 				select {
 				case places <- true:
-					c.succeeded = processes[c.process%len(processes)](ctx, fmt.Sprint("http://host/?", i))
+					c.succeeded = processes[c.process%len(processes)](ctx, url)
 					c.took = server.now() - c.at
 					<-places
 				default:
