@@ -185,6 +185,160 @@ func TestLogRetriesCountsSkippedAttemptsApart(t *testing.T) {
 	})
 }
 
+// withResetTime makes a retry wait until a rate limit resets. It is written for the primary
+// limit of GitHub's REST API, which may send no Retry-After. A nil base means
+// http.DefaultTransport. It goes under the retries, so Download's client needs it too:
+//
+//	transport := RetryTransport{Base: withResetTime(base), Retrier: r}
+//	downloads := &http.Client{Transport: withResetTime(base)}
+//
+// Most of GitHub's limits last an hour. If the reset is too far away, the call ends at once with
+// the 403 or 429. A script can wait for it: set MaxAttempts to math.MaxInt, and make the deadline
+// and any Client.Timeout two hours.
+//
+// For another API, check the names of the two headers. If it sends the seconds that are left,
+// and not a Unix time, replace the lines marked - with the lines marked +:
+//
+//	In RoundTrip:
+//	- if unix, err := strconv.ParseInt(reset, 10, 64); err == nil {
+//	- resp.Header.Set("Retry-After", time.Unix(unix, 0).UTC().Format(http.TimeFormat))
+//	+ if _, err := strconv.ParseFloat(reset, 64); err == nil {
+//	+ resp.Header.Set("Retry-After", reset)
+//
+//	In the test:
+//	- return fmt.Sprint(serverNow.Add(left).Unix())
+//	+ return fmt.Sprint(left.Seconds())
+func withResetTime(base http.RoundTripper) http.RoundTripper {
+	return resetTimeTransport{base}
+}
+
+type resetTimeTransport struct{ base http.RoundTripper }
+
+func (t resetTimeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := cmp.Or(t.base, http.DefaultTransport).RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+
+	// The reset time comes with every response. If requests remain, then
+	// something else refused this one, and that time says nothing about it.
+	isRefused := resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode == http.StatusForbidden
+	isUsedUp := resp.Header.Get("X-RateLimit-Remaining") == "0"
+	if !isRefused || !isUsedUp || resp.Header.Get("Retry-After") != "" {
+		return resp, nil
+	}
+
+	// A date in Retry-After is compared with the response's Date, so our own clock may be wrong.
+	reset := resp.Header.Get("X-RateLimit-Reset")
+	if unix, err := strconv.ParseInt(reset, 10, 64); err == nil {
+		resp.Header.Set("Retry-After", time.Unix(unix, 0).UTC().Format(http.TimeFormat))
+	}
+	return resp, nil
+}
+
+// CloseIdleConnections passes the call on to base. Without it, Download would stay on a dead connection.
+func (t resetTimeTransport) CloseIdleConnections() {
+	(&http.Client{Transport: t.base}).CloseIdleConnections()
+}
+
+// A limitedAPI fails its first request, with err or with status and header. It answers the others with 200.
+type limitedAPI struct {
+	status int
+	header http.Header
+	err    error
+
+	requests int
+	closes   int
+}
+
+func (a *limitedAPI) RoundTrip(*http.Request) (*http.Response, error) {
+	a.requests++
+	switch {
+	case a.requests > 1:
+		return &http.Response{StatusCode: 200, Body: http.NoBody}, nil
+	case a.err != nil:
+		return nil, a.err
+	}
+	return &http.Response{StatusCode: a.status, Header: a.header, Body: http.NoBody}, nil
+}
+
+func (a *limitedAPI) CloseIdleConnections() { a.closes++ }
+
+func TestWithResetTimeWaitsOnlyForALimitThatIsUsedUp(t *testing.T) {
+	const (
+		entry = time.Second
+		left  = time.Minute
+	)
+	serverNow := time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC) // synctest's clock is 20 years behind
+	resetIn := func(left time.Duration) string {
+		return fmt.Sprint(serverNow.Add(left).Unix())
+	}
+	for _, c := range []struct {
+		name                         string
+		status                       int
+		remaining, reset, retryAfter string
+		err                          error
+		want                         time.Duration // the wait before jitter; 0 means no retry
+	}{
+		{name: "a 429", status: 429, remaining: "0", reset: resetIn(left), want: left},
+		{name: "a 403", status: 403, remaining: "0", reset: resetIn(left), want: left},
+		{name: "a 403 at the reset", status: 403, remaining: "0", reset: resetIn(0), want: entry},
+		{name: "a reset that is too far away", status: 403, remaining: "0", reset: resetIn(48 * time.Hour)},
+		{name: "its own wait", status: 429, remaining: "0", reset: resetIn(left), retryAfter: "3", want: 3 * entry},
+		{name: "a 429 from another limit", status: 429, remaining: "595", reset: resetIn(left), want: entry},
+		{name: "a 429 with no count", status: 429, reset: resetIn(left), want: entry},
+		{name: "a 403 that is no limit", status: 403, remaining: "595", reset: resetIn(left)},
+		{name: "a 403 with no time", status: 403, remaining: "0", reset: "soon"},
+		{name: "a 502", status: 502, remaining: "0", reset: resetIn(left), want: entry},
+		{name: "a lost connection", err: io.EOF, want: entry},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				api := &limitedAPI{status: c.status, err: c.err, header: http.Header{}}
+				api.header.Set("Date", serverNow.Format(http.TimeFormat))
+				api.header.Set("X-RateLimit-Remaining", c.remaining)
+				api.header.Set("X-RateLimit-Reset", c.reset)
+				api.header.Set("Retry-After", c.retryAfter)
+				r := Retrier{Delays: []time.Duration{entry}}
+				client := &http.Client{Transport: RetryTransport{Base: withResetTime(api), Retrier: r}}
+
+				start := time.Now()
+				if _, err := client.Get("http://api/"); err != nil { //nolint:bodyclose // It has no body.
+					t.Fatalf("got %v, want a response", err)
+				}
+				if took := time.Since(start); took < c.want || took > 2*c.want {
+					t.Fatalf("waited %v, want %v or up to twice that", took, c.want)
+				}
+			})
+		})
+	}
+}
+
+func TestWithResetTimePassesCloseIdleConnectionsOn(t *testing.T) {
+	api := new(limitedAPI)
+	client := &http.Client{Transport: withResetTime(api)}
+	client.CloseIdleConnections()
+	if api.closes != 1 {
+		t.Fatalf("base got %d calls, want 1", api.closes)
+	}
+}
+
+func TestWithResetTimeTakesANilBaseAsTheDefaultTransport(t *testing.T) {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	client := &http.Client{Transport: withResetTime(nil)}
+	defer client.CloseIdleConnections()
+
+	resp, err := client.Get(server.URL)
+	if err != nil {
+		t.Fatalf("got %v, want a response", err)
+	}
+	defer resp.Body.Close() //nolint:errcheck // Only the status matters.
+	if resp.StatusCode != http.StatusNotFound {
+		t.Fatalf("got the status %d, want the server's 404", resp.StatusCode)
+	}
+}
+
 // A shutdown should end the retries, and let the running call finish. So Do gets
 // the context that the shutdown ends, and the call gets one that it does not end.
 func ExampleRetrier_Do_shutdown() {

@@ -579,27 +579,15 @@ func retryHTTPContext(req *http.Request) context.Context {
 //
 // Also obey a vendor's own wait header, here Retry-After-Ms:
 //
-//	This obeys it for any status. For a header that comes with every response, take the next edit.
+//	This obeys it for each status that is retried. It makes no other status retried, not even a 403.
+//	A rate limit's reset time can come with every response, so do not read it here.
+//	For that, take withResetTime from retry-toolbox/retry_ctx/example_test.go.
 //
 //	- value := header.Get("Retry-After")
 //	+ if wait, err := time.ParseDuration(header.Get("Retry-After-Ms") + "ms"); err == nil {
 //	+ 	return wait
 //	+ }
 //	+ value := header.Get("Retry-After")
-//
-// On a 429, wait for a rate limit's reset time, here RateLimit-Reset:
-//
-//	GitLab sends it as a Unix time, and not only with a 429. Without the check of the
-//	status, one 502 would wait until the limit resets. A wait in Retry-After still wins.
-//
-//	- return RetryAfter(errors.New(text), retryHTTPAskedWait(resp.Header))
-//	+ wait := retryHTTPAskedWait(resp.Header)
-//	+ reset, err := strconv.ParseInt(resp.Header.Get("RateLimit-Reset"), 10, 64)
-//	+ if resp.StatusCode == http.StatusTooManyRequests && wait <= 0 && err == nil {
-//	+ 	serverNow := cmp.Or(retryHTTPDate(resp.Header.Get("Date")), time.Now())
-//	+ 	wait = time.Unix(reset, 0).Sub(serverNow)
-//	+ }
-//	+ return RetryAfter(errors.New(text), wait)
 //
 // Stop when a vendor's own header says so, here Should-Retry:
 //

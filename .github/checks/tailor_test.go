@@ -39,9 +39,16 @@ func editsOf(t *testing.T, name string) (edits []edit) {
 
 // overlay returns the go flag that builds ./snippets with the edit made.
 func (e edit) overlay(t *testing.T) string {
+	path := filepath.Join("snippets", e.snippet)
+	return overlayOf(t, map[string]string{path + ".go": e.inCode, path + "_test.go": e.inTest})
+}
+
+// overlayOf returns the go flag that builds each file with its hunks applied.
+func overlayOf(t *testing.T, hunksByPath map[string]string) string {
 	dir, replace := t.TempDir(), map[string]string{}
-	for file, hunks := range map[string]string{e.snippet + ".go": e.inCode, e.snippet + "_test.go": e.inTest} {
-		text := indent.ReplaceAllString(read(t, "snippets", file), "")
+	for path, hunks := range hunksByPath {
+		file := filepath.Base(path)
+		text := indent.ReplaceAllString(read(t, path), "")
 		for _, hunk := range hunkPattern.FindAllStringSubmatch(hunks, -1) {
 			before, after := "\n"+mark.ReplaceAllString(hunk[1], ""), "\n"+mark.ReplaceAllString(hunk[2], "")
 			if n := strings.Count(text, before); n != 1 {
@@ -50,7 +57,7 @@ func (e edit) overlay(t *testing.T) string {
 			text = strings.Replace(text, before, after, 1)
 		}
 		write(t, dir, file, text)
-		replace[filepath.Join("snippets", file)] = filepath.Join(dir, file)
+		replace[path] = filepath.Join(dir, file)
 	}
 	paths, err := json.Marshal(replace)
 	must(t, err)
@@ -72,5 +79,21 @@ func TestEveryTailorItEditDoesWhatItSaysAndLeavesTheTestsGreen(t *testing.T) {
 				run(t, ".", "go", "test", overlay, "-run=TestProofs", "./tailored", "-edit", e.title)
 			})
 		}
+	}
+}
+
+// The recipes' only edit is the one on withResetTime. Its test is in the same file.
+func TestTheResetTimeRecipePassesItsTestWithTheEditForSecondsLeft(t *testing.T) {
+	path, err := filepath.Abs(filepath.Join(root, "retry_ctx/example_test.go"))
+	must(t, err)
+	inCode, inTest, _ := strings.Cut(read(t, path), "//\tIn the test:\n")
+	test := func(hunks string) (string, error) {
+		return try(root, "go", "test", overlayOf(t, map[string]string{path: hunks}), "-run=WithResetTime", "./retry_ctx")
+	}
+	if out, err := test(inCode + inTest); err != nil {
+		t.Errorf("with the edit: %v\n%s", err, out)
+	}
+	if out, _ := test(inTest); !strings.Contains(out, "--- FAIL") {
+		t.Errorf("the edited test does not fail on the unedited recipe:\n%s", out)
 	}
 }

@@ -3,7 +3,6 @@ package tailored
 import (
 	"context"
 	"net/http"
-	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -40,45 +39,6 @@ func waitsAMinuteFor(header, value string) func(*testing.T) bool {
 		})
 		return holds
 	}
-}
-
-// Each case fails once. The server's clock, where it gives one, is an hour ahead of ours.
-func obeysTheResetOnlyOnA429(t *testing.T) bool {
-	const (
-		ourNow    = 946684800 // synctest's clock, as a Unix time
-		serverNow = ourNow + 3600
-		table     = 100 * ms
-	)
-	date := time.Unix(serverNow, 0).UTC().Format(http.TimeFormat)
-	holds := true
-	for _, c := range []struct {
-		name, date, retryAfter string
-		status, reset          int
-		want                   time.Duration // before jitter
-	}{
-		{name: "a 429", status: 429, reset: ourNow + 20, want: 20 * s},
-		{name: "a 429 from another clock", status: 429, reset: serverNow + 20, date: date, want: 20 * s},
-		{name: "a 429 with Retry-After", status: 429, reset: ourNow + 20, retryAfter: "3", want: 3 * s},
-		{name: "a 429 after the reset", status: 429, reset: ourNow - 20, want: table},
-		{name: "a 502", status: 502, reset: ourNow + 20, want: table},
-		{name: "a 502 long before the reset", status: 502, reset: ourNow + 3600, want: table},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			start := time.Now()
-			attempts := 0
-			err := get(t.Context(), func(*http.Request) (*http.Response, error) {
-				attempts++
-				if attempts > 1 {
-					return web.Answer(200), nil
-				}
-				return web.Answer(c.status, "RateLimit-Reset", strconv.Itoa(c.reset), "Date", c.date, "Retry-After", c.retryAfter), nil
-			})
-			took := time.Since(start)
-			t.Logf("%s: %d attempts in %v: %v", c.name, attempts, took, err)
-			holds = holds && err == nil && attempts == 2 && c.want <= took && took <= 2*c.want
-		})
-	}
-	return holds
 }
 
 func attemptsUnderShouldRetry(value string, want int) func(*testing.T) bool {

@@ -72,7 +72,6 @@ var proofs = map[string]func(*testing.T) bool{
 
 	"retry_http: Also obey a vendor's own wait header, here Retry-After-Ms": both(
 		waitsAMinuteFor("Retry-After-Ms", "60000"), waitsAMinuteFor("Retry-After", "60")),
-	"retry_http: On a 429, wait for a rate limit's reset time, here RateLimit-Reset": obeysTheResetOnlyOnA429,
 	"retry_http: Stop when a vendor's own header says so, here Should-Retry": both(
 		attemptsUnderShouldRetry("false", 1), attemptsUnderShouldRetry("true", 13)),
 	"retry_http: Retry a host that does not resolve yet, such as a container that is still starting": takes(
