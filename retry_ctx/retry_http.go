@@ -31,7 +31,7 @@
 // batch can fail. If that window is a minute and the API sends no Retry-After, also set
 // MaxAttempts to 20. Do that only there: more attempts make an overload worse.
 //
-// A dead connection gives no error for minutes. HTTP/1.1 needs AttemptTimeout to
+// A dead connection can give no error for minutes. HTTP/1.1 needs AttemptTimeout to
 // end it. HTTP/2 uses it again until pings close it, so the deadline must be over
 // 90 s. With an AttemptTimeout, the attempts can run out sooner: if the timeout
 // is under 5 s, or if a gate skips them.
@@ -116,6 +116,9 @@ const (
 // DELETEs, and it stops a 307 or 308 from being followed:
 //
 //	req.GetBody = nil
+//
+// On HTTP/2, a request that the server resets after a 100 Continue or a 103 Early Hints
+// is not retried.
 //
 // RetryTransport adds no unsafe retry, but net/http has retries of its own. When a
 // reused connection fails, net/http may send a request again that has any key header,
@@ -349,6 +352,7 @@ func isRetryHTTPStatus(resp *http.Response) bool {
 // may cure. Many such errors have no exported type, so it also counts any error
 // that interrupted the wait for the server, even one from Base's dialer. Any other
 // error may be Base's own, such as a refused token, or an answer that is not HTTP.
+// A 100 or a 103 ends that wait too, which is why an HTTP/2 reset after one is not retried.
 func isRetryHTTPNetworkError(err error, interrupted bool) bool {
 	cause := err // the innermost error, because a wrapper's text may hold a URL
 	for errors.Unwrap(cause) != nil {

@@ -10,9 +10,11 @@ import (
 	"net/http"
 	"runtime"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"retry-toolbox/checks/snippets"
@@ -74,6 +76,42 @@ func TestDownloadLeavesASilentConnectionBehindARedirect(t *testing.T) {
 			t.Errorf("got %q, %v", body, err)
 		}
 	})
+}
+
+func TestDownloadTakesAQueueForAStallUnlessTheGoroutinesAreLimited(t *testing.T) {
+	const files, conns, takes = 40, 4, 20 * time.Second
+	failuresWith := func(goroutines int) int32 {
+		var failures atomic.Int32
+		synctest.Test(t, func(t *testing.T) {
+			s := NewMemoryServer(t, "HTTP1", func(_ http.ResponseWriter, r *http.Request) {
+				select {
+				case <-time.After(takes):
+				case <-r.Context().Done():
+				}
+			})
+			s.Transport.MaxConnsPerHost = conns
+			places := make(chan bool, goroutines)
+			var all sync.WaitGroup
+			for range files {
+				places <- true
+				all.Go(func() {
+					defer func() { <-places }()
+					if _, err := snippets.Download(t.Context(), snippets.Retrier{MaxAttempts: 3}, s.Client(), s.URL, 0); err != nil {
+						failures.Add(1)
+					}
+				})
+			}
+			all.Wait()
+		})
+		t.Logf("%d goroutines: %d of %d files failed", goroutines, failures.Load(), files)
+		return failures.Load()
+	}
+	if failuresWith(conns) > 0 {
+		t.Error("a file failed with one goroutine for each connection")
+	}
+	if failuresWith(files) == 0 {
+		t.Error("no file failed in the queue, so the comment on Download is out of date")
+	}
 }
 
 func TestDownloadOnRealServers(t *testing.T) {

@@ -143,17 +143,25 @@ func TestTheCallersOwnCheckOfACertificateGetsOneAttempt(t *testing.T) {
 	}
 }
 
-// An HTTP/2 reset has no exported type, and after a 103 the trace says that a response began.
-func TestADropAfterAnEarlyHintIsRetriedOverHTTP1(t *testing.T) {
-	var requests atomic.Int32
-	s := NewServer(t, "HTTP1", func(w http.ResponseWriter, _ *http.Request) {
-		if w.WriteHeader(http.StatusEarlyHints); requests.Add(1) == 1 {
-			panic(http.ErrAbortHandler)
+// An HTTP/2 reset has no exported type, and after a 100 or a 103 the trace says that a response began.
+func TestADropAfterAnInterimResponseIsRetriedOnlyOverHTTP1(t *testing.T) {
+	eachProtocolInMemory(t, func(t *testing.T, protocol string) {
+		for _, status := range []int{http.StatusContinue, http.StatusEarlyHints} {
+			synctest.Test(t, func(t *testing.T) {
+				var requests atomic.Int32
+				s := NewMemoryServer(t, protocol, func(w http.ResponseWriter, _ *http.Request) {
+					w.WriteHeader(status)
+					if requests.Add(1) == 1 {
+						time.Sleep(time.Second) // so that the client has read the status
+						panic(http.ErrAbortHandler)
+					}
+				})
+				if succeeded := Get(Ours(s.Transport))(t.Context(), s.URL); succeeded != (protocol == "HTTP1") {
+					t.Errorf("after a %d: success is %v, with %d requests", status, succeeded, requests.Load())
+				}
+			})
 		}
 	})
-	if !Get(Ours(s.Transport))(t.Context(), s.URL) {
-		t.Errorf("failed after %d requests", requests.Load())
-	}
 }
 
 func TestNetHTTPsLimitEndsEarlyHintsThatNeverEnd(t *testing.T) {
