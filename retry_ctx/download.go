@@ -46,8 +46,8 @@ var ErrDownloadTooLarge = errors.New("the body is too large")
 // resolve, which is what a computer sees while it is offline.
 //
 // An attempt fails when it gets no data and no redirect for downloadStall, so raise that
-// for a slow server. Time in any queue counts too. So for many files, limit your goroutines
-// to the number of requests that the server and MaxConnsPerHost allow at once.
+// for a slow server. Time in any queue counts too. So for many files, limit your goroutines to
+// the requests that the server, or MaxConnsPerHost on HTTP/1.1, allows at once.
 //
 // net/http can hold data back until it has a whole block: 32 KiB of a gzip or chunked body,
 // or an HTTP/2 frame. In Go 1.27, a frame can be 1 MiB. To read that in time, each download

@@ -185,19 +185,23 @@ func TestLogRetriesCountsSkippedAttemptsApart(t *testing.T) {
 	})
 }
 
-// withResetTime makes a retry wait until a rate limit resets. It is written for the primary
-// limit of GitHub's REST API, which may send no Retry-After. A nil base means
-// http.DefaultTransport. It goes under the retries, so Download's client needs it too:
+// withResetTime adds Retry-After to a 429 or a 403 whose rate limit is used up, so that the
+// request is retried when that limit resets. It is written for the primary limit of GitHub's
+// REST API. (With go-github, use that SDK's own way to wait, since it stops such calls itself.)
+//
+// Wrap Base, and not the RetryTransport. Download's client needs it too.
+// A nil base means http.DefaultTransport.
 //
 //	transport := RetryTransport{Base: withResetTime(base), Retrier: r}
 //	downloads := &http.Client{Transport: withResetTime(base)}
 //
-// Most of GitHub's limits last an hour. If the reset is too far away, the call ends at once with
-// the 403 or 429. A script can wait for it: set MaxAttempts to math.MaxInt, and make the deadline
-// and any Client.Timeout two hours.
+// Most of GitHub's limits last an hour. If the reset is past the deadline or maxRetryAfter, the call
+// ends at once. To wait for it, set both of those, and any Client.Timeout, to two hours.
+// The "Tailor it" in retry_ctx.go shows how to change maxRetryAfter.
 //
-// For another API, check the names of the two headers. If it sends the seconds that are left,
-// and not a Unix time, replace the lines marked - with the lines marked +:
+// Use it for another API only if that API sends both headers, and allows no request before the
+// reset time. Change the headers' names if they differ, in the test too. If the API sends the
+// seconds that are left, and not a Unix time, replace the lines marked - with the lines marked +:
 //
 //	In RoundTrip:
 //	- if unix, err := strconv.ParseInt(reset, 10, 64); err == nil {
@@ -223,12 +227,13 @@ func (t resetTimeTransport) RoundTrip(req *http.Request) (*http.Response, error)
 	// The reset time comes with every response. If requests remain, then
 	// something else refused this one, and that time says nothing about it.
 	isRefused := resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode == http.StatusForbidden
-	isUsedUp := resp.Header.Get("X-RateLimit-Remaining") == "0"
+	remaining, err := strconv.ParseFloat(resp.Header.Get("X-RateLimit-Remaining"), 64) // some APIs send 0.0
+	isUsedUp := err == nil && remaining == 0
 	if !isRefused || !isUsedUp || resp.Header.Get("Retry-After") != "" {
 		return resp, nil
 	}
 
-	// A date in Retry-After is compared with the response's Date, so our own clock may be wrong.
+	// Give a date, because that is compared with the response's Date. So it works even if our clock is wrong.
 	reset := resp.Header.Get("X-RateLimit-Reset")
 	if unix, err := strconv.ParseInt(reset, 10, 64); err == nil {
 		resp.Header.Set("Retry-After", time.Unix(unix, 0).UTC().Format(http.TimeFormat))
@@ -282,6 +287,7 @@ func TestWithResetTimeWaitsOnlyForALimitThatIsUsedUp(t *testing.T) {
 	}{
 		{name: "a 429", status: 429, remaining: "0", reset: resetIn(left), want: left},
 		{name: "a 403", status: 403, remaining: "0", reset: resetIn(left), want: left},
+		{name: "a count with a fraction", status: 429, remaining: "0.0", reset: resetIn(left), want: left},
 		{name: "a 403 at the reset", status: 403, remaining: "0", reset: resetIn(0), want: entry},
 		{name: "a reset that is too far away", status: 403, remaining: "0", reset: resetIn(48 * time.Hour)},
 		{name: "its own wait", status: 429, remaining: "0", reset: resetIn(left), retryAfter: "3", want: 3 * entry},
@@ -548,7 +554,7 @@ func ExampleRetrier_fromTrytryagain() {
 }
 
 // WithBackoff, for waits that are computed at run time: a table of one 0 leaves
-// every wait to RetryAfter.
+// every wait to RetryAfter. Use no Gate here, because a skipped attempt gets only the table's wait.
 func ExampleRetryAfter_fromTrytryagain() {
 	r := Retrier{Delays: []time.Duration{0}, MaxAttempts: 4}
 	r.OnError = func(_ int, _ error, wait time.Duration) { fmt.Print(wait.Truncate(time.Millisecond), " ") }

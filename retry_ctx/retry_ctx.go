@@ -357,9 +357,9 @@ func (e *retrierEndedError) Error() string {
 //     cannot pile up, and a gate only slows or fails them. Use none for long polls and open streams.
 //   - Use a gate if new callers keep arriving, as in a server's handlers, even if each limits its
 //     own calls. Give f a deadline, because an attempt counts as running until f returns.
-//   - Set Slots to 10 if hundreds start at once, as in a fan-out or a wave of reconnects.
-//     Otherwise they retry one at a time, and many fail. Ten slots finish about 300 s of calls,
-//     such as 1,000 calls of 300 ms. For more than that, run fewer at once.
+//   - Set Slots to 10 if hundreds start at once, as in a fan-out or a wave of dials. Otherwise they
+//     retry one at a time. Ten slots finish about 300 s of work (1,000 calls of 300 ms), and less
+//     after a long outage or if the deadline is under a minute. For more, run fewer at once.
 //   - Also set Slots if slow calls come rarely or in bursts, if first attempts usually fail
 //     (a 202), or if some attempts hang. A gate cannot learn its limit then.
 //   - Calls that always fail, such as those to one broken route, keep the count high,
@@ -376,7 +376,7 @@ func (e *retrierEndedError) Error() string {
 // That timeout is how soon a slow attempt fails, by AttemptTimeout or by a proxy's 504.
 // With 30 requests a second to spare and a timeout of 1 s, that allows 15 retries:
 // 15 processes, or 3 with 5 Slots or workers each. With 40 processes, far more calls fail than with
-// no retry. The server must also have an idle worker for each slot, or its other callers fail.
+// no retry. The server also needs room to run all slots at once, or its other callers fail.
 //
 // A server with more callers than the rule allows must refuse work itself. So must one with
 // very little to spare and a short timeout, where even one process can do worse than no retry.
@@ -386,7 +386,8 @@ func (e *retrierEndedError) Error() string {
 type RetryGate struct {
 	// Slots, if positive, is the most retries that may run at once. It replaces the three
 	// conditions above, and only the pause of 100 ms remains. Keep it within the rule of thumb
-	// above, and within the number of the server's idle workers. A negative number is an error.
+	// above, and within the requests that the server has room to run at once, beside its other
+	// callers' requests. A negative number is an error.
 	Slots int
 
 	firsts  atomic.Int64 // how many first attempts are running

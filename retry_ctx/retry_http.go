@@ -19,10 +19,10 @@
 //
 // Share one client for each service, and choose its gate. The comment on RetryGate
 // gives the reasons, and says how many workers or slots are safe.
-//   - nil if the whole process has a fixed number of workers, from one to dozens.
+//   - nil if the whole process has a fixed number of workers, from one (a plain script) to dozens.
 //   - new(RetryGate) if new callers keep arriving, as in a server's handlers.
-//   - &RetryGate{Slots: 10} if hundreds start at once, as in a fan-out. If their
-//     times add up to over 300 s, run fewer at once.
+//   - &RetryGate{Slots: 10} if hundreds start at once, as in a fan-out. Start few
+//     enough at once that their times add up to under 300 s.
 //
 // Set a deadline, with Client.Timeout or the request's context, or twelve answers of
 // "Retry-After: 300" take over an hour. It also covers the body, so a long stream needs more.
@@ -583,7 +583,7 @@ func retryHTTPContext(req *http.Request) context.Context {
 //
 // Also obey a vendor's own wait header, here Retry-After-Ms:
 //
-//	This obeys it for each status that is retried. It makes no other status retried, not even a 403.
+//	This obeys it only for a status that is retried anyway. A 403 still needs Retry-After.
 //	A rate limit's reset time can come with every response, so do not read it here.
 //	For that, take withResetTime from retry-toolbox/retry_ctx/example_test.go.
 //

@@ -145,6 +145,7 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // loop. RetryTx is not faster. It adds recovery from the case above, and waits that you can cancel.
 //   - Give the writers their own sql.DB, with the DSN below, and call SetMaxOpenConns(1) on it.
 //     Send every write there. With more connections, steady writers or a burst can time out.
+//     Ping it before the first read, which could be busy while a new file changes to WAL mode.
 //   - Give reads a second sql.DB, with no such limit. With only one connection for both,
 //     a write inside a rows.Next loop hangs. Use a file, because the two do not share :memory:.
 //   - Give the readers the same DSN, but change _txlock to deferred. With immediate, which is
