@@ -385,9 +385,9 @@ func (e *retrierEndedError) Error() string {
 // test. Do not copy or change a gate after its first use.
 type RetryGate struct {
 	// Slots, if positive, is the most retries that may run at once. It replaces the three
-	// conditions above, and only the pause of 100 ms remains. Keep it within the rule of thumb
-	// above, and within the requests that the server has room to run at once, beside its other
-	// callers' requests. A negative number is an error.
+	// conditions above, and only the pause of 100 ms remains. Keep it within the rule of
+	// thumb above. The server must also have room to run this many more requests at once.
+	// A negative number is an error.
 	Slots int
 
 	firsts  atomic.Int64 // how many first attempts are running

@@ -123,7 +123,8 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // It never leaves a transaction open, even after a panic.
 //
 // fn may run again even after it returned nil, so it must
-//   - use only tx: a db.Exec is not rolled back, and with one connection any use of db hangs;
+//   - use only tx: a db.Exec is not rolled back, and runs on every attempt. If db has
+//     only one connection, a query on db hangs;
 //   - have no lasting effect outside the database: do not send mail or append to a slice;
 //   - first reset each outer variable that it sets, or a value from a rolled-back run stays;
 //   - return every error: if it ignores one, half of the work is committed;
@@ -145,7 +146,7 @@ func retryBusyLoop(ctx context.Context, timeout time.Duration, isBusy func(error
 // loop. RetryTx is not faster. It adds recovery from the case above, and waits that you can cancel.
 //   - Give the writers their own sql.DB, with the DSN below, and call SetMaxOpenConns(1) on it.
 //     Send every write there. With more connections, steady writers or a burst can time out.
-//     Ping it before the first read, which could be busy while a new file changes to WAL mode.
+//     Ping this sql.DB first, or a read can be busy while a new file changes to WAL mode.
 //   - Give reads a second sql.DB, with no such limit. With only one connection for both,
 //     a write inside a rows.Next loop hangs. Use a file, because the two do not share :memory:.
 //   - Give the readers the same DSN, but change _txlock to deferred. With immediate, which is

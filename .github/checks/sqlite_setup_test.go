@@ -135,8 +135,8 @@ func TestOnlyOneConnectionLosesNoneOfTheWritersThatNeverPause(t *testing.T) {
 }
 
 func TestOneConnectionHangsUnlessReadsHaveTheirOwnDB(t *testing.T) {
-	type use func(ctx context.Context, writers, readers *sql.DB) error
-	for name, use := range map[string]use{
+	type program func(ctx context.Context, writers, readers *sql.DB) error
+	for name, use := range map[string]program{
 		"a write inside rows.Next": func(ctx context.Context, writers, readers *sql.DB) error {
 			rows, err := readers.QueryContext(context.WithoutCancel(ctx), "SELECT id FROM writes LIMIT 1")
 			if err != nil {
